@@ -1,0 +1,66 @@
+//! Times the int8 kernels and both backbones on one core each: `cargo bench --bench kernels`.
+
+use std::collections::HashMap;
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use candle_core::Device;
+use edsgm::model::{Backbone, BackboneKind};
+use edsgm::ops::{Int8Kernel, Int8Matrix, Int8Rows};
+use edsgm::scene::{Limits, Photo, Scene};
+use edsgm::store::BackboneWeights;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// The median seconds of a call.
+fn time<T>(mut run: impl FnMut() -> candle_core::Result<T>) -> Result<f64> {
+    let (start, mut times) = (Instant::now(), Vec::new());
+    while times.len() < 5 || start.elapsed() < Duration::from_millis(500) {
+        let call = Instant::now();
+        black_box(run()?);
+        times.push(call.elapsed());
+    }
+    times.sort();
+    Ok(times[times.len() / 2].as_secs_f64())
+}
+
+fn main() -> Result<()> {
+    rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build_global()?;
+    for (rows, depth, columns) in
+        [(66, 384, 1536), (66, 1536, 384), (66, 64, 257), (257, 384, 1536)]
+    {
+        for kernel in Int8Kernel::available() {
+            let column = vec![0.5; depth];
+            let (matrix, mut left) = (
+                Int8Matrix::from_columns(std::iter::repeat_n(&column[..], columns), depth, kernel),
+                Int8Rows::default(),
+            );
+            left.clear(depth);
+            (0..rows).for_each(|_| left.push_bytes(1.0, 0.0).fill(7));
+            let seconds = time(|| Ok(matrix.multiply(&mut left)?.row(0).next()))?;
+            println!(
+                "{rows} × {depth} × {columns}, {kernel:?}: {:.0} GOP/s",
+                2e-9 * (rows * depth * columns) as f64 / seconds
+            );
+        }
+    }
+
+    let (photo, limits) = (include_bytes!("../examples/hopper.jpg"), Limits::default());
+    let keypoints: Vec<_> = serde_json::from_str(include_str!("../examples/hopper.json"))?;
+    for (kind, side) in [(BackboneKind::Dinov2Small, 224), (BackboneKind::Vgg16, 256)] {
+        let scene = Scene::new(&Photo::open(photo, &limits)?, &keypoints, None, side, &limits)?;
+        let weights = BackboneWeights::open(kind, None, &HashMap::new())?.builder(&Device::Cpu);
+        for int8 in Int8Kernel::available().into_iter().map(Some).chain([None]) {
+            let backbone = Backbone::new(kind, side, &weights, int8)?;
+            let seconds = time(|| backbone.features(&[&scene]))?;
+            println!(
+                "{kind:?}, {}: {:.1} ms a photo",
+                int8.map_or("f32".to_owned(), |kernel| format!("{kernel:?}")),
+                1e3 * seconds
+            );
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,99 @@
+//! Pairs of graphs of different sizes, padded into one batch.
+
+use candle_core::{Result, Tensor, bail};
+
+use crate::ops::Marginals;
+use crate::scene::{Graph, Point};
+
+/// One photo's graph, and its `[nodes, channels]` features.
+#[derive(Clone, Copy)]
+pub struct Side<'a> {
+    pub graph: &'a Graph,
+    pub features: &'a Tensor,
+}
+
+pub struct PairBatch<'a> {
+    /// Every pair's first graph, then every pair's second.
+    graphs: Vec<&'a Graph>,
+    /// `[2, batch, n, channels]`.
+    pub(super) features: Tensor,
+    /// `[2, batch, n, 1]`: one for a node, zero for padding.
+    pub(super) real: Tensor,
+    pub(super) marginals: Marginals,
+    /// The padded node count.
+    pub n: usize,
+}
+
+impl<'a> PairBatch<'a> {
+    /// In each pair, the first side has no more nodes than the second.
+    pub fn new(pairs: &[[Side<'a>; 2]], allow_unmatched: bool) -> Result<Self> {
+        let counts: Vec<_> =
+            pairs.iter().map(|pair| pair.map(|side| side.graph.node_count())).collect();
+        let Some(n) = counts.iter().map(|counts| counts[1]).max() else {
+            bail!("a batch needs a pair")
+        };
+        if counts.iter().any(|&[n1, n2]| n1 == 0 || n1 > n2) {
+            bail!("each pair's first graph must have from one node to as many as its second");
+        }
+        let sides: Vec<Side> =
+            (0..2).flat_map(|side| pairs.iter().map(move |pair| pair[side])).collect();
+        let first = sides[0].features;
+
+        // Row 0 of the table is the padding.
+        let mut table = vec![first.narrow(0, 0, 1)?.zeros_like()?];
+        let (mut rows, mut next) = (Vec::with_capacity(sides.len() * n), 1);
+        for side in &sides {
+            let count = side.graph.node_count() as u32;
+            rows.extend((0..n as u32).map(|node| if node < count { next + node } else { 0 }));
+            table.push(side.features.clone());
+            next += count;
+        }
+        let rows = Tensor::new(rows, first.device())?;
+        let shape = (2, pairs.len(), n, ());
+        Ok(Self {
+            graphs: sides.iter().map(|side| side.graph).collect(),
+            features: Tensor::cat(&table, 0)?.index_select(&rows, 0)?.reshape(shape)?,
+            real: rows.gt(0u32)?.to_dtype(first.dtype())?.reshape(shape)?,
+            marginals: Marginals { counts, allow_unmatched },
+            n,
+        })
+    }
+
+    /// The shape of the padded features.
+    pub fn feature_shape(&self) -> &candle_core::Shape {
+        self.features.shape()
+    }
+
+    /// `[2, batch, rows, columns]`, from a function that fills each graph's zeroed matrix.
+    pub(super) fn per_graph(
+        &self,
+        [rows, columns]: [usize; 2],
+        fill: impl Fn(&Graph, &mut [f32]),
+    ) -> Result<Tensor> {
+        let mut values = vec![0.0; self.graphs.len() * rows * columns];
+        for (graph, out) in self.graphs.iter().zip(values.chunks_exact_mut(rows * columns)) {
+            fill(graph, out);
+        }
+        Tensor::from_vec(values, (2, (), rows, columns), self.features.device())?
+            .to_dtype(self.features.dtype())
+    }
+
+    /// `[2, batch, n, 2]`.
+    pub(super) fn points(&self, of: fn(&Graph) -> &[Point]) -> Result<Tensor> {
+        self.per_graph([self.n, 2], |graph, out| {
+            out[..2 * graph.node_count()].copy_from_slice(of(graph).as_flattened())
+        })
+    }
+
+    /// `[batch, 1, 1]`, from each pair's node counts.
+    pub(super) fn per_pair(&self, value: impl Fn(f64, f64) -> f64) -> Result<Tensor> {
+        let values = self.marginals.counts.iter().map(|&[n1, n2]| value(n1 as f64, n2 as f64));
+        Tensor::from_vec(values.collect(), ((), 1, 1), self.features.device())?
+            .to_dtype(self.features.dtype())
+    }
+}
+
+/// The two halves of a tensor whose first dimension is the side.
+pub(super) fn sides(x: &Tensor) -> Result<[Tensor; 2]> {
+    Ok([x.get(0)?, x.get(1)?])
+}

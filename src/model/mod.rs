@@ -1,0 +1,27 @@
+//! EDSGM: a backbone that describes each keypoint, and a head that matches the two graphs.
+//!
+//! In the head, a tensor's leading `2` is the side. Both sides are padded to one node count, `n`.
+
+mod affinity;
+mod backbone;
+mod batch;
+mod config;
+mod cross;
+mod entropy;
+mod gate;
+mod geometry;
+mod head;
+mod intra;
+mod layers;
+
+pub use backbone::{Backbone, BackboneKind};
+pub use batch::{PairBatch, Side};
+pub use config::{Calibration, GateKind, HeadConfig, ModelConfig};
+pub use head::{Head, Prediction, Training};
+
+/// A model, ready to run on one device.
+pub struct Model {
+    pub config: ModelConfig,
+    pub backbone: Backbone,
+    pub head: Head,
+}

@@ -1,0 +1,91 @@
+//! VGG's convolution, on channels-last maps.
+
+use candle_core::{Result, Tensor};
+
+use super::dense::Weights;
+use super::{Activation, Dense, Int8Kernel, cpu};
+
+/// A 3 × 3 convolution with zero padding and ReLU, optionally after a 2 × 2 max pool.
+pub struct Conv3x3 {
+    layer: Dense,
+    pool_first: bool,
+}
+
+impl Conv3x3 {
+    /// Takes `weight: [out, in, 3, 3]`, as PyTorch stores it, and `bias: [out]`.
+    pub fn new(weight: &Tensor, bias: Tensor, int8: Option<Int8Kernel>) -> Result<Self> {
+        let weight = weight.permute((0, 2, 3, 1))?.flatten_from(1)?;
+        let layer = Dense::new(weight, bias, Activation::Relu, int8)?;
+        Ok(Self { layer, pool_first: false })
+    }
+
+    pub fn after_pool(self) -> Self {
+        Self { pool_first: true, ..self }
+    }
+
+    /// `[batch, height, width, in] → [batch, height, width, out]`, both sides halved after a pool.
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        if let Weights::Int8(layer) = &self.layer.0 {
+            let op = cpu::Int8Conv { layer, pool_first: self.pool_first };
+            return x.contiguous()?.apply_op1_no_bwd(&op);
+        }
+        let x = if self.pool_first { max_pool(x)? } else { x.clone() };
+        self.layer.forward(&with_neighbours(&with_neighbours(&x, 2)?, 1)?)
+    }
+}
+
+/// Joins each pixel's channels to those of the pixels before and after it along `axis`.
+fn with_neighbours(x: &Tensor, axis: usize) -> Result<Tensor> {
+    let (padded, length) = (x.pad_with_zeros(axis, 1, 1)?, x.dim(axis)?);
+    let shifted = (0..3).map(|shift| padded.narrow(axis, shift, length)?.contiguous());
+    Tensor::cat(&shifted.collect::<Result<Vec<_>>>()?, 3)
+}
+
+/// candle's `max_pool2d` passes back a quarter of the gradient; `maximum` passes back all of it.
+fn max_pool(x: &Tensor) -> Result<Tensor> {
+    let (batch, height, width, channels) = x.dims4()?;
+    let halve = |x: &Tensor, run: usize| {
+        let pairs = x.reshape(((), 2, run))?;
+        pairs.narrow(1, 0, 1)?.maximum(&pairs.narrow(1, 1, 1)?)
+    };
+    halve(&halve(x, width * channels)?, channels)?.reshape((batch, height / 2, width / 2, channels))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ops::testing::{random, relative_error};
+
+    #[test]
+    fn both_precisions_agree_with_candles_convolution() -> Result<()> {
+        for (height, width, channels, pool) in
+            [(2, 2, 3, false), (6, 70, 3, false), (12, 20, 16, true)]
+        {
+            let x = random(1, (2, height, width, channels));
+            let (weight, bias) = (random(2, (10, channels, 3, 3)), random(3, 10));
+            let planes = x.permute((0, 3, 1, 2))?.contiguous()?;
+            let planes = if pool { planes.max_pool2d(2)? } else { planes };
+            let expected = planes.conv2d(&weight, 1, 1, 1, 1)?.permute((0, 2, 3, 1))?;
+            let expected = expected.broadcast_add(&bias)?.relu()?;
+            for int8 in Int8Kernel::available().into_iter().map(Some).chain([None]) {
+                let conv = Conv3x3::new(&weight, bias.clone(), int8)?;
+                let conv = if pool { conv.after_pool() } else { conv };
+                let error = relative_error(&conv.forward(&x)?, &expected);
+                assert!(error < if int8.is_some() { 0.02 } else { 1e-5 }, "{int8:?}: {error}");
+            }
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn max_pool_passes_the_whole_gradient_to_the_largest() -> Result<()> {
+        let x =
+            candle_core::Var::new(&[[[[1f32], [4.0]], [[3.0], [2.0]]]], &candle_core::Device::Cpu)?;
+        let gradients = max_pool(&x)?.backward()?;
+        assert_eq!(
+            gradients.get(&x).unwrap().flatten_all()?.to_vec1::<f32>()?,
+            [0.0, 1.0, 0.0, 0.0]
+        );
+        Ok(())
+    }
+}

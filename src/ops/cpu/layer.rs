@@ -1,0 +1,70 @@
+//! A quantised fully connected layer, and the scratch space that int8 kernels share.
+
+use std::cell::Cell;
+
+use candle_core::{Result, Tensor};
+
+use super::int8::{Int8Kernel, Int8Matrix, Int8Rows, Product};
+use super::simd::gelu;
+use crate::ops::Activation;
+
+pub struct Int8Layer {
+    pub(super) matrix: Int8Matrix,
+    bias: Vec<f32>,
+    activation: Activation,
+}
+
+impl Int8Layer {
+    pub fn new(
+        weight: &Tensor,
+        bias: &Tensor,
+        activation: Activation,
+        kernel: Int8Kernel,
+    ) -> Result<Self> {
+        let (depth, weight) = (weight.dim(1)?, weight.flatten_all()?.to_vec1::<f32>()?);
+        let matrix = Int8Matrix::from_columns(weight.chunks_exact(depth), depth, kernel);
+        Ok(Self { matrix, bias: bias.to_vec1()?, activation })
+    }
+
+    /// Turns one row of this layer's product into its output.
+    #[inline(always)]
+    pub(super) fn finish(&self, product: &Product, row: usize, out: &mut [f32]) {
+        let cells = out.iter_mut().zip(product.row(row)).zip(&self.bias);
+        match self.activation {
+            Activation::None => {
+                for ((out, value), bias) in cells {
+                    *out = value + bias;
+                }
+            }
+            Activation::Relu => {
+                for ((out, value), bias) in cells {
+                    *out = (value + bias).max(0.0);
+                }
+            }
+            Activation::Gelu => {
+                for ((out, value), bias) in cells {
+                    *out = gelu(value + bias);
+                }
+            }
+        }
+    }
+}
+
+/// Buffers that a thread keeps between tasks, so that they stay in its cache.
+#[derive(Default)]
+pub(super) struct Scratch {
+    pub input: Int8Rows,
+    pub next: Int8Rows,
+    pub row: Vec<f32>,
+}
+
+impl Scratch {
+    /// The buffers are taken, not borrowed, because rayon may run another task inside this one.
+    pub fn with<T>(task: impl FnOnce(&mut Self) -> T) -> T {
+        thread_local!(static SCRATCH: Cell<Scratch> = Cell::default());
+        let mut scratch = SCRATCH.take();
+        let result = task(&mut scratch);
+        SCRATCH.set(scratch);
+        result
+    }
+}

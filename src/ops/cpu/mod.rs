@@ -1,0 +1,62 @@
+//! Fused CPU kernels as candle custom ops. The instruction set is chosen at run time.
+
+#![allow(unsafe_code)]
+
+mod attention;
+mod chain;
+mod conv;
+mod elementwise;
+mod int8;
+mod layer;
+mod matmul;
+mod norm;
+mod simd;
+mod sinkhorn;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+use std::path::Path;
+
+use candle_core::safetensors::MmapedSafetensors;
+use candle_core::{CpuStorage, Layout, Result, bail};
+
+pub(super) use attention::Int8Attention;
+pub(super) use chain::Int8Chain;
+pub(super) use conv::Int8Conv;
+pub(super) use elementwise::{AddRowsAndColumns, Ln};
+pub use int8::{Int8Kernel, Int8Matrix, Int8Rows};
+pub(super) use layer::Int8Layer;
+pub(super) use matmul::{Linear, Matmul};
+pub(super) use norm::Standardise;
+pub(super) use sinkhorn::Sinkhorn;
+
+/// Rows that one task takes through an int8 kernel: few enough for their sums to stay in L2.
+const ROWS_PER_TASK: usize = 66;
+
+/// Maps a safetensors file, so that only the tensors in use are read.
+pub fn map_weights(path: &Path) -> Result<MmapedSafetensors> {
+    // SAFETY: the map is read-only, and callers drop it once they have copied their tensors out.
+    unsafe { MmapedSafetensors::new(path) }
+}
+
+/// Leaves parallel work to rayon. candle has a second pool for large elementwise steps, whose
+/// spinning threads ignore container quotas and take cores from ours; only this variable turns it off.
+///
+/// It must be called before the process starts any thread.
+pub(crate) fn use_one_thread_pool() {
+    // SAFETY: with no other thread, nothing can be reading the environment.
+    unsafe { std::env::set_var("CANDLE_NUM_THREADS", "1") }
+}
+
+/// The values of a contiguous f32 tensor.
+fn values<'a>(storage: &'a CpuStorage, layout: &Layout) -> Result<&'a [f32]> {
+    match layout.contiguous_offsets() {
+        Some((start, end)) => Ok(&storage.as_slice::<f32>()?[start..end]),
+        None => bail!("a CPU kernel needs a contiguous tensor, got {layout:?}"),
+    }
+}
+
+/// The length of a tensor's last dimension.
+fn row_length(layout: &Layout) -> Result<usize> {
+    layout.shape().dim(candle_core::D::Minus1)
+}

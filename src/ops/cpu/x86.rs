@@ -1,0 +1,125 @@
+//! The int8 matrix product for AVX-512 VNNI and for AVX2. `cargo bench --bench kernels` compares
+//! them with `rten-gemm`, which serves every other CPU and cannot be held to AVX2 for a test.
+
+use std::arch::x86_64::*;
+
+/// Columns in a panel: four vectors of sums.
+const PANEL: usize = 64;
+/// Rows in a tile. With four vectors a row, the sums take 24 of the 32 registers.
+pub const TILE_ROWS: usize = 6;
+
+/// Four consecutive depths of each of a panel's columns.
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+struct Group([[i8; 4]; PANEL]);
+
+/// A matrix laid out in the order in which the product reads it.
+pub struct Panels {
+    groups: Vec<Group>,
+    groups_per_panel: usize,
+}
+
+pub fn has_vnni() -> bool {
+    is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512vnni")
+}
+
+pub fn has_avx2() -> bool {
+    is_x86_feature_detected!("avx2")
+}
+
+impl Panels {
+    /// `quad(column, g)` gives depths `4g..4g + 4` of a column.
+    #[inline(always)]
+    pub fn new(columns: usize, depth: usize, quad: impl Fn(usize, usize) -> [i8; 4]) -> Self {
+        let groups_per_panel = depth / 4;
+        let mut groups = vec![Group([[0; 4]; PANEL]); columns.div_ceil(PANEL) * groups_per_panel];
+        for (p, panel) in groups.chunks_exact_mut(groups_per_panel).enumerate() {
+            let used = PANEL.min(columns - p * PANEL);
+            for (g, group) in panel.iter_mut().enumerate() {
+                for (c, slot) in group.0[..used].iter_mut().enumerate() {
+                    *slot = quad(p * PANEL + c, g);
+                }
+            }
+        }
+        Self { groups, groups_per_panel }
+    }
+
+    /// The column count, padded to whole panels.
+    pub fn stride(&self) -> usize {
+        self.groups.len() / self.groups_per_panel * PANEL
+    }
+
+    /// Writes `rows × self` to `sums`, for rows in whole tiles.
+    pub fn multiply(&self, rows: &[u8], sums: &mut [i32], use_vnni: bool) {
+        let multiply_tile = if use_vnni { vnni_tile } else { avx2_tile };
+        let (depth, stride) = (self.groups_per_panel * 4, self.stride());
+        assert!(if use_vnni { has_vnni() } else { has_avx2() });
+        assert!(rows.len().is_multiple_of(TILE_ROWS * depth));
+        assert_eq!(rows.len() / depth * stride, sums.len());
+        for (p, panel) in self.groups.chunks_exact(self.groups_per_panel).enumerate() {
+            for (t, tile) in rows.chunks_exact(TILE_ROWS * depth).enumerate() {
+                let out = &mut sums[t * TILE_ROWS * stride + p * PANEL..];
+                // SAFETY: the CPU has the features, and `tile` is TILE_ROWS rows as deep as `panel`.
+                unsafe { multiply_tile(tile, panel, out, stride) };
+            }
+        }
+    }
+}
+
+/// # Safety
+/// The CPU must have the features, and `tile` must hold `TILE_ROWS × 4 × panel.len()` bytes.
+#[target_feature(enable = "avx512f,avx512vnni")]
+unsafe fn vnni_tile(tile: &[u8], panel: &[Group], out: &mut [i32], stride: usize) {
+    let mut sums = [[_mm512_setzero_si512(); 4]; TILE_ROWS];
+    for (g, group) in panel.iter().enumerate() {
+        // SAFETY: a group is four aligned vectors.
+        let weights = unsafe { std::ptr::from_ref(group).cast::<[__m512i; 4]>().read() };
+        for (r, row) in sums.iter_mut().enumerate() {
+            // SAFETY: r < TILE_ROWS and g < panel.len(), so the four bytes lie in `tile`.
+            let quad =
+                unsafe { tile.as_ptr().cast::<i32>().add(r * panel.len() + g).read_unaligned() };
+            for (sum, weight) in row.iter_mut().zip(weights) {
+                *sum = _mm512_dpbusd_epi32(*sum, _mm512_set1_epi32(quad), weight);
+            }
+        }
+    }
+    let out = &mut out[..(TILE_ROWS - 1) * stride + PANEL];
+    for (r, row) in sums.into_iter().enumerate() {
+        // SAFETY: `out` was just cut to end where the last row's four vectors end.
+        unsafe { out.as_mut_ptr().add(r * stride).cast::<[__m512i; 4]>().write_unaligned(row) };
+    }
+}
+
+/// Pairs of products are added in 16 bits, so the weights must fit in 7.
+///
+/// # Safety
+/// As for [`vnni_tile`].
+#[target_feature(enable = "avx2")]
+unsafe fn avx2_tile(tile: &[u8], panel: &[Group], out: &mut [i32], stride: usize) {
+    // With 16 registers, a quarter of the tile is summed at a time.
+    const ROWS: usize = TILE_ROWS / 2;
+    for (first_row, half) in [(0, 0), (ROWS, 0), (0, 1), (ROWS, 1)] {
+        let mut sums = [[_mm256_setzero_si256(); 4]; ROWS];
+        for (g, group) in panel.iter().enumerate() {
+            // SAFETY: a group is twice four aligned vectors.
+            let weights = unsafe { &*std::ptr::from_ref(group).cast::<[__m256i; 4]>().add(half) };
+            for (r, row) in sums.iter_mut().enumerate() {
+                // SAFETY: the row is below TILE_ROWS and g < panel.len(), so the four bytes lie in `tile`.
+                let quad = unsafe {
+                    tile.as_ptr()
+                        .cast::<i32>()
+                        .add((first_row + r) * panel.len() + g)
+                        .read_unaligned()
+                };
+                for (sum, weight) in row.iter_mut().zip(weights) {
+                    let pairs = _mm256_maddubs_epi16(_mm256_set1_epi32(quad), *weight);
+                    *sum = _mm256_add_epi32(*sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+                }
+            }
+        }
+        for (r, row) in sums.iter().enumerate() {
+            out[(first_row + r) * stride + half * PANEL / 2..][..PANEL / 2]
+                .copy_from_slice(bytemuck::cast_slice(row));
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Fully connected layers, and the chain of steps that the int8 path fuses into one pass.
+
+use candle_core::{Result, Tensor};
+
+use super::{Int8Kernel, LayerNorm, cpu, linear};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activation {
+    None,
+    Relu,
+    /// The exact form, with the error function.
+    Gelu,
+}
+
+impl Activation {
+    pub(super) fn apply(self, x: &Tensor) -> Result<Tensor> {
+        match self {
+            Self::None => Ok(x.clone()),
+            Self::Relu => x.relu(),
+            Self::Gelu => x.gelu_erf(),
+        }
+    }
+}
+
+/// `activation(x Wᵀ + b)`.
+pub struct Dense(pub(super) Weights);
+
+pub(super) enum Weights {
+    Float { weight: Tensor, bias: Tensor, activation: Activation },
+    Int8(cpu::Int8Layer),
+}
+
+impl Dense {
+    /// Takes `weight: [out, in]` and `bias: [out]`. With a kernel, the layer is quantised and packed
+    /// for it, and is no longer differentiable.
+    pub fn new(
+        weight: Tensor,
+        bias: Tensor,
+        activation: Activation,
+        int8: Option<Int8Kernel>,
+    ) -> Result<Self> {
+        Ok(Self(match int8 {
+            Some(kernel) => Weights::Int8(cpu::Int8Layer::new(&weight, &bias, activation, kernel)?),
+            None => Weights::Float { weight, bias, activation },
+        }))
+    }
+
+    /// `[.., in] → [.., out]`.
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        match &self.0 {
+            Weights::Float { weight, bias, activation } => linear(x, weight, bias, *activation),
+            Weights::Int8(_) => {
+                DenseChain { norm: None, layers: &[self], residual: None }.forward(x)
+            }
+        }
+    }
+
+    fn int8(&self) -> Option<&cpu::Int8Layer> {
+        match &self.0 {
+            Weights::Int8(layer) => Some(layer),
+            Weights::Float { .. } => None,
+        }
+    }
+}
+
+/// `residual + layers(norm(x))`. In int8, a few rows at a time go through all of it while in cache.
+pub struct DenseChain<'a> {
+    pub norm: Option<&'a LayerNorm>,
+    pub layers: &'a [&'a Dense],
+    pub residual: Option<&'a Tensor>,
+}
+
+impl DenseChain<'_> {
+    /// `[.., in] → [.., out]`.
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        if let Some(layers) = self.layers.iter().map(|layer| layer.int8()).collect() {
+            let op = cpu::Int8Chain::new(self.norm, layers)?;
+            let x = x.contiguous()?;
+            return match self.residual {
+                Some(residual) => x.apply_op2_no_bwd(&residual.contiguous()?, &op),
+                None => x.apply_op1_no_bwd(&op),
+            };
+        }
+        let mut y = self.norm.map_or(Ok(x.clone()), |norm| norm.forward(x))?;
+        for layer in self.layers {
+            y = layer.forward(&y)?;
+        }
+        self.residual.map_or(Ok(y.clone()), |residual| y + residual)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ops::testing::{random, relative_error};
+
+    #[test]
+    fn int8_chain_agrees_with_f32() -> Result<()> {
+        for (rows, width, hidden) in [(1, 4, 3), (7, 30, 65), (131, 384, 200)] {
+            let norm = LayerNorm { weight: random(1, width), bias: random(2, width) };
+            let (x, residual) = (random(3, (2, rows, width)), random(4, (2, rows, 9)));
+            let run = |activation, int8| {
+                let first =
+                    Dense::new(random(5, (hidden, width)), random(6, hidden), activation, int8)?;
+                let second =
+                    Dense::new(random(7, (9, hidden)), random(8, 9), Activation::None, int8)?;
+                DenseChain {
+                    norm: Some(&norm),
+                    layers: &[&first, &second],
+                    residual: Some(&residual),
+                }
+                .forward(&x)
+            };
+            for activation in [Activation::None, Activation::Relu, Activation::Gelu] {
+                for kernel in Int8Kernel::available() {
+                    let error =
+                        relative_error(&run(activation, Some(kernel))?, &run(activation, None)?);
+                    assert!(error < 0.02, "{kernel:?} {activation:?} {rows} rows: {error}");
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,73 @@
+//! Tensor operations. Each has a plain form in candle's own operations, which is differentiable and
+//! runs on any device, and picks a fused CPU kernel from `cpu` where one applies.
+
+mod attention;
+mod conv;
+mod cpu;
+mod dense;
+mod device;
+mod elementwise;
+mod matmul;
+mod norm;
+mod sinkhorn;
+
+pub use attention::attention;
+pub use conv::Conv3x3;
+pub(crate) use cpu::use_one_thread_pool;
+pub use cpu::{Int8Kernel, Int8Matrix, Int8Rows, map_weights};
+pub use dense::{Activation, Dense, DenseChain};
+pub use device::{DeviceChoice, Precision, device_name, each};
+pub use elementwise::{add_rows_and_columns, ln};
+pub use matmul::{linear, matmul};
+pub use norm::{LayerNorm, softmax, standardise, unit_length};
+pub use sinkhorn::{Marginals, sinkhorn};
+
+/// Whether `tensor` is something that the CPU kernels can read.
+fn is_cpu_f32(tensor: &candle_core::Tensor) -> bool {
+    tensor.device().is_cpu() && tensor.dtype() == candle_core::DType::F32
+}
+
+#[cfg(test)]
+pub(crate) mod testing {
+    use candle_core::{DType, Device, Result, Shape, Tensor, Var};
+    use rand::{Rng, SeedableRng};
+
+    /// Seeded values in -1..1.
+    pub fn random(seed: u64, shape: impl Into<Shape>) -> Tensor {
+        let shape = shape.into();
+        let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(seed);
+        let values = (0..shape.elem_count()).map(|_| rng.random_range(-1f32..1.0));
+        Tensor::from_vec(values.collect(), shape, &Device::Cpu).unwrap()
+    }
+
+    /// Runs `op` in f32, where the CPU kernels apply, and in f64, where their plain twins do.
+    /// Compares the results, and the gradients of all inputs.
+    pub fn assert_f32_agrees_with_f64(
+        inputs: &[Tensor],
+        tolerance: f32,
+        op: impl Fn(&[Tensor]) -> Result<Tensor>,
+    ) -> Result<()> {
+        let run = |dtype| -> Result<Vec<Tensor>> {
+            let variables =
+                inputs.iter().map(|x| Ok(Var::from_tensor(&x.to_dtype(dtype)?)?.into_inner()));
+            let variables = variables.collect::<Result<Vec<_>>>()?;
+            let y = op(&variables)?;
+            let gradients = (&y * random(99, y.shape()).to_dtype(dtype)?)?.backward()?;
+            let gradients = variables.iter().map(|x| gradients.get(x).unwrap());
+            gradients.chain([&y]).map(|x| x.to_dtype(DType::F32)).collect()
+        };
+        for (index, (fast, plain)) in run(DType::F32)?.iter().zip(run(DType::F64)?).enumerate() {
+            let error = relative_error(fast, &plain);
+            assert!(error < tolerance, "tensor {index} is off by {error}");
+        }
+        Ok(())
+    }
+
+    /// ‖actual − expected‖ / ‖expected‖.
+    pub fn relative_error(actual: &Tensor, expected: &Tensor) -> f32 {
+        assert_eq!(actual.dims(), expected.dims());
+        let square = |x: &Tensor| x.sqr()?.sum_all()?.to_scalar::<f32>();
+        let error = square(&(actual - expected).unwrap()).unwrap();
+        (error / square(expected).unwrap().max(1e-12)).sqrt()
+    }
+}

@@ -1,0 +1,59 @@
+//! Normalisations over the last dimension. candle-nn's fused forms cut the gradient silently; these
+//! keep it.
+
+use candle_core::{D, Result, Tensor};
+
+use super::{cpu, is_cpu_f32};
+
+/// Layer normalisation with a learned scale and shift.
+#[derive(Clone)]
+pub struct LayerNorm {
+    pub weight: Tensor,
+    pub bias: Tensor,
+}
+
+impl LayerNorm {
+    pub(super) const EPSILON: f64 = 1e-6;
+
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        standardise(x)?.broadcast_mul(&self.weight)?.broadcast_add(&self.bias)
+    }
+}
+
+/// Zero mean and unit variance.
+pub fn standardise(x: &Tensor) -> Result<Tensor> {
+    if is_cpu_f32(x) { x.contiguous()?.apply_op1(cpu::Standardise) } else { plain_standardise(x) }
+}
+
+fn plain_standardise(x: &Tensor) -> Result<Tensor> {
+    let centred = x.broadcast_sub(&x.mean_keepdim(D::Minus1)?)?;
+    let variance = centred.sqr()?.mean_keepdim(D::Minus1)?;
+    centred.broadcast_div(&(variance + LayerNorm::EPSILON)?.sqrt()?)
+}
+
+/// Unit Euclidean length; a zero vector stays zero.
+pub fn unit_length(x: &Tensor) -> Result<Tensor> {
+    let length = (x.sqr()?.sum_keepdim(D::Minus1)? + 1e-12)?.sqrt()?;
+    x.broadcast_mul(&length.recip()?)
+}
+
+pub fn softmax(x: &Tensor) -> Result<Tensor> {
+    let weights = x.broadcast_sub(&x.detach().max_keepdim(D::Minus1)?)?.exp()?;
+    weights.broadcast_mul(&weights.sum_keepdim(D::Minus1)?.recip()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ops::testing::{assert_f32_agrees_with_f64, random};
+
+    #[test]
+    fn standardise_agrees_with_its_plain_twin() -> Result<()> {
+        for width in [3, 16, 100] {
+            assert_f32_agrees_with_f64(&[(random(1, (2, 5, width)) + 3.0)?], 1e-4, |x| {
+                standardise(&x[0])
+            })?;
+        }
+        Ok(())
+    }
+}

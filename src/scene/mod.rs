@@ -1,0 +1,102 @@
+//! A photo with keypoints: decoding, checks, the crop and the graph.
+
+mod error;
+mod graph;
+mod jpeg;
+mod photo;
+mod rect;
+mod resize;
+
+pub use error::{Fault, Part, SceneError};
+pub use graph::Graph;
+use image::RgbImage;
+pub use photo::Photo;
+pub use rect::Rect;
+pub use resize::resize;
+
+/// `[x, y]` in pixels of the photo as a viewer shows it, from its top left corner.
+pub type Point = [f32; 2];
+
+/// How far outside the photo a keypoint may lie, as a share of that side.
+const OVERHANG: f32 = 0.05;
+
+/// The largest input that is accepted.
+#[derive(Clone, Copy, Debug, clap::Args, serde::Serialize)]
+pub struct Limits {
+    /// The most megapixels in a photo.
+    #[arg(long, env = "EDSGM_MAX_MEGAPIXELS", default_value_t = Self::default().max_megapixels)]
+    pub max_megapixels: u32,
+    /// The most keypoints on a photo.
+    #[arg(long, env = "EDSGM_MAX_KEYPOINTS", default_value_t = Self::default().max_keypoints)]
+    pub max_keypoints: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { max_megapixels: 120, max_keypoints: 2048 }
+    }
+}
+
+/// What the model sees of one photo: a square crop, and the keypoints on it.
+#[derive(Clone, Debug)]
+pub struct Scene {
+    pub pixels: RgbImage,
+    pub graph: Graph,
+}
+
+impl Scene {
+    /// Checks the keypoints and the box, then decodes the crop at `side` × `side` pixels. Without a
+    /// box, the crop is the keypoints' extent plus a margin.
+    pub fn new(
+        photo: &Photo,
+        keypoints: &[Point],
+        bbox: Option<Rect>,
+        side: u32,
+        limits: &Limits,
+    ) -> Result<Self, SceneError> {
+        let crop = checked_crop(photo.bounds(), keypoints, bbox, limits)?;
+        Ok(Self { pixels: photo.crop(crop, [side, side])?, graph: Graph::new(keypoints, crop) })
+    }
+}
+
+/// The crop for these keypoints and this box on a photo of the given bounds, or what is wrong.
+pub fn checked_crop(
+    bounds: Rect,
+    keypoints: &[Point],
+    bbox: Option<Rect>,
+    limits: &Limits,
+) -> Result<Rect, SceneError> {
+    check_keypoints(bounds, keypoints, limits)?;
+    let Some(bbox) = bbox else {
+        return Ok(Rect::around(keypoints, bounds));
+    };
+    let crop = bbox.intersection(bounds);
+    if bbox.is_empty() {
+        Err(Fault::BadBox.at(Part::Bbox, format!("the box {bbox} is empty or inverted; send [x0, y0, x1, y1] in pixels, not a width and height")))
+    } else if crop.is_empty() {
+        Err(Fault::BadBox.at(Part::Bbox, format!("the box {bbox} lies outside the photo, which spans {bounds}; send pixels of this photo")))
+    } else {
+        Ok(crop)
+    }
+}
+
+fn check_keypoints(bounds: Rect, keypoints: &[Point], limits: &Limits) -> Result<(), SceneError> {
+    let (count, most, [width, height]) = (keypoints.len(), limits.max_keypoints, bounds.size());
+    if count == 0 {
+        return Err(Fault::NoKeypoints
+            .at(Part::Keypoints, "there are no keypoints; send at least one [x, y]"));
+    }
+    if count > most {
+        return Err(Fault::TooManyKeypoints.at(Part::Keypoints, format!("{count} keypoints is past the limit of {most}; send fewer, or raise --max-keypoints")));
+    }
+    let allowed = bounds.grown([width * OVERHANG, height * OVERHANG]);
+    if let Some((index, [x, y])) =
+        keypoints.iter().enumerate().find(|(_, point)| !allowed.contains(**point))
+    {
+        return Err(Fault::OutsidePhoto.at(Part::Keypoint(index), format!("[{x}, {y}] lies outside the {width} × {height} photo; send [x, y] in pixels of the photo as a viewer shows it")));
+    }
+    if count > 1 && keypoints.as_flattened().iter().all(|value| (0.0..=1.0).contains(value)) {
+        return Err(Fault::Normalised.at(Part::Keypoints, format!("all keypoints lie within 0..1, so they look normalised; multiply x by {width} and y by {height}")));
+    }
+    Ok(())
+}

@@ -1,0 +1,91 @@
+//! Why a request failed, in terms that any protocol can carry.
+
+use std::fmt::Display;
+
+use serde::Serialize;
+
+use crate::scene::{Fault, SceneError};
+
+/// Longer text, which can only be an echo of the request, is cut.
+const LONGEST_TEXT: usize = 400;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    MalformedBody,
+    Unauthorized,
+    NotFound,
+    MethodNotAllowed,
+    BodyTooLarge,
+    ImageTooLarge,
+    TooManyKeypoints,
+    UnsupportedContentType,
+    UnsupportedImageFormat,
+    UnknownField,
+    MissingField,
+    InvalidField,
+    DamagedImage,
+    NoKeypoints,
+    KeypointOutsideImage,
+    NormalisedKeypoints,
+    InvalidBbox,
+    QueueFull,
+    Internal,
+    Unavailable,
+    DeadlineExceeded,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ApiError {
+    pub code: Code,
+    /// The cause, and what to do.
+    pub message: String,
+    /// The part of the request at fault, where there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub field: Option<String>,
+}
+
+impl Code {
+    pub fn because(self, message: impl Display) -> ApiError {
+        ApiError { code: self, message: shortened(message), field: None }
+    }
+}
+
+impl ApiError {
+    pub fn at(self, field: impl Display) -> Self {
+        Self { field: Some(shortened(field)), ..self }
+    }
+
+    /// A fault of the server's. The cause goes to the log and not to the client.
+    pub fn internal(cause: impl Display) -> Self {
+        tracing::error!(cause = ?format!("{cause:#}"), "a request failed");
+        Code::Internal.because("the server failed on this request; its log has the cause")
+    }
+
+    /// For an error in the `source` or `target` of a request.
+    pub fn in_side(side: &str, error: SceneError) -> Self {
+        let code = match error.fault {
+            Fault::UnknownFormat => Code::UnsupportedImageFormat,
+            Fault::DamagedImage => Code::DamagedImage,
+            Fault::TooManyPixels => Code::ImageTooLarge,
+            Fault::TooManyKeypoints => Code::TooManyKeypoints,
+            Fault::NoKeypoints => Code::NoKeypoints,
+            Fault::OutsidePhoto => Code::KeypointOutsideImage,
+            Fault::Normalised => Code::NormalisedKeypoints,
+            Fault::BadBox => Code::InvalidBbox,
+        };
+        code.because(error.message).at(format!("{side}.{}", error.part))
+    }
+}
+
+fn shortened(text: impl Display) -> String {
+    let text = text.to_string();
+    if text.len() <= LONGEST_TEXT {
+        return text;
+    }
+    let (start, end) = (
+        text.floor_char_boundary(LONGEST_TEXT / 2),
+        text.ceil_char_boundary(text.len() - LONGEST_TEXT / 2),
+    );
+    format!("{}…{}", &text[..start], &text[end..])
+}
