@@ -1,0 +1,113 @@
+//! The backbones against timm and transformers, and their gradients.
+
+use std::collections::HashMap;
+
+use candle_core::{DType, Device, Tensor};
+use edsgm::model::{Backbone, BackboneKind};
+use edsgm::ops::{Int8Kernel, unit_length};
+use edsgm::scene::{Graph, Rect, Scene};
+use edsgm::store::BackboneWeights;
+use edsgm::train::fit::Parameters;
+use image::{Rgb, RgbImage};
+
+use crate::harness::repository;
+
+const BACKBONES: [(BackboneKind, &str, u32); 2] =
+    [(BackboneKind::Dinov2Small, "dinov2", 224), (BackboneKind::Vgg16, "vgg16", 256)];
+
+fn reference() -> HashMap<String, Tensor> {
+    candle_core::safetensors::load(
+        repository("tests/reference/backbones.safetensors"),
+        &Device::Cpu,
+    )
+    .unwrap()
+}
+
+/// The pattern and the points of `reference/backbones.py`.
+fn scene(side: u32) -> Scene {
+    let pixels = RgbImage::from_fn(side, side, |x, y| {
+        let rings = (x.abs_diff(90).pow(2) + y.abs_diff(130).pow(2)) / 40;
+        Rgb([rings, x * y / 64, (x / 24 + y / 40) % 2 * 150 + x / 3].map(|value| value as u8))
+    });
+    let points = reference()["points"].flatten_all().unwrap().to_vec1::<f32>().unwrap();
+    Scene { pixels, graph: Graph::new(points.as_chunks().0, Rect::of_size(1, 1)) }
+}
+
+#[test]
+fn features_agree_with_timm_and_transformers() -> anyhow::Result<()> {
+    for (kind, name, side) in BACKBONES {
+        let (scene, vb) = (
+            scene(side),
+            BackboneWeights::open(kind, None, &HashMap::new())?.builder(&Device::Cpu),
+        );
+        let order =
+            Tensor::from_iter(scene.graph.order.iter().map(|&index| index as u32), &Device::Cpu)?;
+        let expected = reference()[name].index_select(&order, 0)?;
+        let features = |int8| {
+            Backbone::new(kind, side, &vb, int8)?.features(&[&scene]).map(|mut all| all.remove(0))
+        };
+
+        let error = (features(None)? - &expected)?.abs()?.max_all()?.to_scalar::<f32>()?;
+        assert!(error < 1e-4, "{name} in f32 is off by {error}");
+        for kernel in Int8Kernel::available() {
+            let cosine = (unit_length(&features(Some(kernel))?)? * unit_length(&expected)?)?
+                .sum(1)?
+                .mean_all()?
+                .to_scalar::<f32>()?;
+            assert!(cosine > 0.99, "{name} with {kernel:?} has a cosine of {cosine}");
+        }
+    }
+    Ok(())
+}
+
+/// In f32, along each weight's own gradient, where the slope stands far above rounding.
+#[test]
+fn every_backbone_weight_gets_its_true_gradient() -> anyhow::Result<()> {
+    for (kind, name, _) in BACKBONES {
+        let (side, published) =
+            (2 * kind.stride(), BackboneWeights::open(kind, None, &HashMap::new())?);
+        let mut backbone =
+            Backbone::new(kind, side, &published.builder(&Device::Cpu), Some(Int8Kernel::best()))?;
+        let parameters = Parameters::new(HashMap::new(), Some(published), 0);
+        let (scene, vb) =
+            (scene(side), parameters.builder(DType::F32, &Device::Cpu).pp("backbone"));
+        let mut loss = || {
+            backbone.reload_last(kind.layers(), &vb)?;
+            (&backbone.features(&[&scene])?[0] * &reference()[name])?.sum_all()
+        };
+        let gradients = loss()?.backward()?;
+        let variables = parameters.variables();
+        assert_eq!(variables.len(), if kind == BackboneKind::Vgg16 { 22 } else { 222 });
+        for (weight_name, weight) in &variables {
+            let gradient = gradients
+                .get(weight)
+                .unwrap_or_else(|| panic!("{weight_name} got no gradient"))
+                .detach();
+            let slope = f64::from(gradient.sqr()?.sum_all()?.sqrt()?.to_scalar::<f32>()?);
+            // A shift of all keys changes no softmax.
+            if weight_name.ends_with("key.bias") {
+                continue;
+            }
+            assert!(slope > 0.0, "{weight_name} has a zero gradient");
+            // The blocks between the first and the last are the same code.
+            if weight_name.contains(".layer.")
+                && !weight_name.contains(".layer.0.")
+                && !weight_name.contains(".layer.11.")
+            {
+                continue;
+            }
+            let (start, step) = (weight.detach().copy()?, 1e-4 / slope);
+            let mut at = |step: f64| -> anyhow::Result<f64> {
+                weight.set(&(&start + &gradient * (step / slope))?)?;
+                Ok(loss()?.to_scalar::<f32>()?.into())
+            };
+            let measured = (at(step)? - at(-step)?) / (2.0 * step);
+            weight.set(&start)?;
+            assert!(
+                (measured / slope - 1.0).abs() < 0.1,
+                "{weight_name}: {measured} against {slope}"
+            );
+        }
+    }
+    Ok(())
+}

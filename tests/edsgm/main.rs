@@ -1,0 +1,13 @@
+//! The integration tests, as one program so that they link once and share loaded models.
+
+mod accuracy;
+mod backbones;
+mod cli;
+mod datasets;
+mod fixtures;
+mod harness;
+mod head;
+mod http;
+mod matching;
+mod photos;
+mod training;

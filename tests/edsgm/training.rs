@@ -1,0 +1,200 @@
+//! `edsgm-train`, on a toy dataset.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use edsgm::store::SavedModel;
+use edsgm::train::fit::{FitConfig, read_history};
+use image::{DynamicImage, ImageFormat};
+use tempfile::TempDir;
+
+use crate::cli::match_examples;
+use crate::fixtures::{encode, toy_coco, write};
+use crate::harness::{Run, repository, signal, trainer, wait_until};
+
+const SMALL: &str = "model.image_size = 56\nmodel.head.width = 16\nviews.count = 3\nviews.extra_points = 8\ntraining.batch_size = 4\n";
+
+pub fn fit(config: &Path, data: &Path, out: &Path) -> Command {
+    let mut command = trainer("fit");
+    command.flag("--config", config).flag("--data", data).flag("--out", out);
+    command
+}
+
+struct Toy(TempDir);
+
+impl Toy {
+    fn new(config: &str) -> Self {
+        let toy = Self(tempfile::tempdir().unwrap());
+        toy_coco(&toy.path("data"), "train", 0..20);
+        toy_coco(&toy.path("data"), "test", 20..30);
+        write(&toy.path("train.toml"), config);
+        toy
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn fit(&self, out: &str) -> Command {
+        fit(&self.path("train.toml"), &self.path("data"), &self.path(out))
+    }
+
+    fn eval(&self, model: &str) -> Command {
+        let mut command = trainer("eval");
+        command.flag("--model", self.path(model)).flag("--data", self.path("data")).arg("--json");
+        command
+    }
+
+    fn weights(&self, out: &str) -> Vec<u8> {
+        std::fs::read(self.path(out).join("model.safetensors")).unwrap()
+    }
+}
+
+#[test]
+fn training_learns_and_what_it_writes_is_served_and_reported() {
+    let toy = Toy::new(&format!(
+        "{SMALL}model.name = '<toy>'\ntraining.steps = 150\ntraining.checkpoint_every = 50"
+    ));
+    toy.fit("run").succeeds();
+    let losses: Vec<f64> =
+        read_history(&toy.path("run")).unwrap().iter().map(|entry| entry.loss.unwrap()).collect();
+    assert!(losses.len() == 3 && losses[2] < 0.8 * losses[0], "{losses:?}");
+    assert_eq!(match_examples().flag("--model", toy.path("run")).json()["model"], "<toy>");
+
+    let result = toy.eval("run").flag("--report", toy.path("report.html")).json();
+    assert_eq!(result["categories"][0]["pairs"], 45);
+    let page = std::fs::read_to_string(toy.path("report.html")).unwrap();
+    assert_eq!((page.matches("<svg").count(), page.matches("data:image/jpeg").count()), (2, 2));
+    assert!(page.contains("&lt;discs&gt;") && !page.contains("<discs>") && !page.contains("<toy>"));
+}
+
+#[test]
+fn a_resumed_run_ends_with_the_weights_of_an_unbroken_one() {
+    let toy = Toy::new(&format!(
+        "{SMALL}data.validation_share = 0\ntraining.steps = 200\ntraining.checkpoint_every = 20"
+    ));
+    toy.fit("whole").env("RAYON_NUM_THREADS", "1").succeeds();
+    for (name, entries) in [("KILL", 1), ("INT", 4)] {
+        let mut run = toy.fit("broken").arg("--resume").stderr(Stdio::null()).spawn().unwrap();
+        wait_until(|| read_history(&toy.path("broken")).unwrap().len() >= entries);
+        signal(&run, name);
+        assert!(!run.wait().unwrap().success(), "the run ended before {name}");
+    }
+    assert!(toy.weights("whole") != toy.weights("broken"));
+    toy.fit("broken").arg("--resume").succeeds();
+    assert!(toy.weights("whole") == toy.weights("broken"));
+    assert_eq!(
+        read_history(&toy.path("whole")).unwrap(),
+        read_history(&toy.path("broken")).unwrap()
+    );
+
+    toy.fit("other").flag("--seed", "1").succeeds();
+    assert!(toy.weights("whole") != toy.weights("other"));
+}
+
+#[test]
+fn nothing_is_overwritten_or_resumed_by_accident() {
+    let toy = Toy::new(&format!("{SMALL}training.steps = 2"));
+    toy.fit("run").succeeds();
+    let before = toy.weights("run");
+    toy.fit("run").fails_with("already holds a run");
+    toy.fit("run").args(["--resume", "--seed", "5"]).fails_with("another config");
+    toy.fit("data").arg("--resume").fails_with("is not empty");
+    toy_coco(&toy.path("data"), "train", 0..19);
+    toy.fit("run").arg("--resume").fails_with("other data");
+    assert!(toy.weights("run") == before);
+}
+
+#[test]
+fn bad_settings_stop_with_their_cause() {
+    for (setting, cause) in [
+        ("training.learning_rate = 1e25", "diverged at step"),
+        ("training.step = 5", "unknown field `step`"),
+        ("pairs.dense = 2", "`pairs.dense` is 2"),
+        ("data.exclude = ['cat']", "not a category"),
+    ] {
+        Toy::new(&format!("{SMALL}{setting}")).fit("run").fails_with(cause);
+    }
+}
+
+#[test]
+fn tuned_backbone_layers_travel_in_the_model_folder() {
+    for (model, tuned, frozen) in [
+        (
+            "model.image_size = 28",
+            "encoder.layer.11.mlp.fc1.weight",
+            "encoder.layer.10.mlp.fc1.weight",
+        ),
+        (
+            "model.image_size = 32\nmodel.backbone = 'vgg16'",
+            "features.24.weight",
+            "features.21.weight",
+        ),
+    ] {
+        let toy = Toy::new(&format!(
+            "{model}\n[training]\nsteps = 3\nbatch_size = 2\ntune_layers = 1\nbackbone_learning_rate = 0.01"
+        ));
+        toy.fit("run").succeeds();
+        let mut saved = SavedModel::open(toy.path("run")).unwrap();
+        assert_eq!(
+            [tuned, frozen].map(|name| saved.tensors.contains_key(&format!("backbone.{name}"))),
+            [true, false]
+        );
+        let answer = || match_examples().flag("--model", toy.path("run")).json();
+        let with_tuning = answer();
+        saved.tensors.retain(|name, _| name.starts_with("head."));
+        saved.save(&toy.path("run")).unwrap();
+        assert_ne!(with_tuning, answer());
+    }
+}
+
+#[test]
+fn a_run_can_start_from_a_built_in_model() {
+    let toy = Toy::new(
+        "start_from = 'edsgm-dinov2'\nviews.count = 1\ntraining.steps = 1\ntraining.learning_rate = 0",
+    );
+    toy.fit("run").succeeds();
+    assert!(
+        toy.weights("run")
+            == std::fs::read(repository("models/edsgm-dinov2/model.safetensors")).unwrap()
+    );
+}
+
+/// With nothing to tell points apart by, any score above chance is a leak in the evaluation.
+#[test]
+fn a_constant_model_scores_at_chance() {
+    let toy = Toy::new("");
+    toy_coco(&toy.path("data"), "test", 20..60);
+    for id in 20..60 {
+        write(
+            &toy.path(&format!("data/images/{id}.png")),
+            encode(&DynamicImage::new_rgb8(96, 96), ImageFormat::Png),
+        );
+    }
+    let mut saved = SavedModel::open("edsgm-vgg16").unwrap();
+    saved.config.image_size = 16;
+    saved.tensors.values_mut().for_each(|tensor| *tensor = tensor.zeros_like().unwrap());
+    std::fs::create_dir(toy.path("constant")).unwrap();
+    saved.save(&toy.path("constant")).unwrap();
+    let result = toy.eval("constant").json();
+    for figure in ["mean", "raw_mean"] {
+        assert!((result[figure].as_f64().unwrap() - 20.0).abs() < 4.0, "{result}");
+    }
+}
+
+#[test]
+fn every_shipped_config_is_valid_and_describes_its_model() {
+    let configs = walkdir::WalkDir::new(repository("configs"))
+        .into_iter()
+        .map(|entry| entry.unwrap().into_path())
+        .filter(|path| path.is_file());
+    assert!(configs.map(|path| FitConfig::read(&path).unwrap().validate().unwrap()).count() >= 3);
+    for name in ["edsgm-dinov2", "edsgm-vgg16"] {
+        let config = FitConfig::read(&repository(&format!("models/{name}/train.toml"))).unwrap();
+        assert_eq!(config.model, SavedModel::open(name).unwrap().config);
+        assert!(
+            repository(&format!("models/{name}/model.safetensors")).metadata().unwrap().len()
+                < 10_000_000
+        );
+    }
+}
