@@ -1,8 +1,8 @@
 //! Times the int8 kernels and both backbones on one core each: `cargo bench --bench kernels`.
 
+mod timing;
+
 use std::collections::HashMap;
-use std::hint::black_box;
-use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use candle_core::Device;
@@ -10,26 +10,16 @@ use edsgm::model::{Backbone, BackboneKind};
 use edsgm::ops::{Int8Kernel, Int8Matrix, Int8Rows};
 use edsgm::scene::{Limits, Photo, Scene};
 use edsgm::store::BackboneWeights;
+use timing::time;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// The median seconds of a call.
-fn time<T>(mut run: impl FnMut() -> candle_core::Result<T>) -> Result<f64> {
-    let (start, mut times) = (Instant::now(), Vec::new());
-    while times.len() < 5 || start.elapsed() < Duration::from_millis(500) {
-        let call = Instant::now();
-        black_box(run()?);
-        times.push(call.elapsed());
-    }
-    times.sort();
-    Ok(times[times.len() / 2].as_secs_f64())
-}
-
 fn main() -> Result<()> {
     rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build_global()?;
+    // The first product fits in L1, so it shows the core's arithmetic limit.
     for (rows, depth, columns) in
-        [(66, 384, 1536), (66, 1536, 384), (66, 64, 257), (257, 384, 1536)]
+        [(24, 512, 64), (66, 384, 1536), (66, 1536, 384), (66, 64, 257), (257, 384, 1536)]
     {
         for kernel in Int8Kernel::available() {
             let column = vec![0.5; depth];
@@ -54,7 +44,7 @@ fn main() -> Result<()> {
         let weights = BackboneWeights::open(kind, None, &HashMap::new())?.builder(&Device::Cpu);
         for int8 in Int8Kernel::available().into_iter().map(Some).chain([None]) {
             let backbone = Backbone::new(kind, side, &weights, int8)?;
-            let seconds = time(|| backbone.features(&[&scene]))?;
+            let seconds = time(|| Ok(backbone.features(&[&scene])?))?;
             println!(
                 "{kind:?}, {}: {:.1} ms a photo",
                 int8.map_or("f32".to_owned(), |kernel| format!("{kernel:?}")),

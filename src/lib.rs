@@ -1,4 +1,26 @@
 //! Matches keypoints between two photos with EDSGM, entropy-driven deep graph matching.
+//!
+//! ```
+//! use edsgm::matching::{MatchOptions, Matcher, Pair};
+//! use edsgm::scene::{Limits, Photo, Point, Scene};
+//!
+//! let matcher = Matcher::load("edsgm-dinov2", &Default::default())?;
+//! let scene = |file: &str, keypoints: &[Point]| -> anyhow::Result<Scene> {
+//!     let (bytes, limits) = (std::fs::read(file)?, Limits::default());
+//!     Ok(Scene::new(&Photo::open(&bytes, &limits)?, keypoints, None, matcher.info().image_size, &limits)?)
+//! };
+//! let matching = matcher.match_pair(&Pair {
+//!     // An eye, the other eye and the chin; then the same in another order.
+//!     source: scene("examples/astronaut.jpg", &[[203.0, 101.0], [247.0, 104.0], [222.0, 177.0]])?,
+//!     target: scene("examples/hopper.jpg", &[[266.0, 328.0], [222.0, 190.0], [307.0, 186.0]])?,
+//!     options: MatchOptions::default(),
+//! })?;
+//! assert_eq!(matching.matches.iter().map(|found| found.target).collect::<Vec<_>>(), [1, 2, 0]);
+//! # anyhow::Ok(())
+//! ```
+//!
+//! [`matching`], [`scene`] and [`store`] are the library's interface. The other modules serve the
+//! two binaries, and may change in any release.
 
 pub mod cli;
 pub mod dataset;

@@ -110,6 +110,20 @@ def open_vino(file: Callable[[], Path], streams: int) -> Engine:
     return run
 
 
+def vgg16_backbones() -> dict[str, Callable[[], object]]:
+    """Calls that run VGG16 up to relu5_1 on a pair at 256 px, and nothing else."""
+    import nncf
+    import openvino
+    import timm
+    import torch
+
+    network: Any = timm.create_model("vgg16.tv_in1k", pretrained=True)
+    layers, pixels = network.features[:26].eval().requires_grad_(False), torch.randn(2, 3, 256, 256)
+    converted = openvino.convert_model(layers, example_input=pixels, input=pixels.shape)
+    int8 = openvino.Core().compile_model(nncf.quantize(converted, nncf.Dataset([pixels.numpy()])), "CPU")
+    return {"PyTorch eager": partial(layers, pixels), "OpenVINO int8": partial(int8, pixels.numpy())}
+
+
 ENGINES: dict[str, Callable[[], Engine]] = {
     "pytorch": pytorch,
     "onnxruntime": onnx_runtime,

@@ -6,21 +6,32 @@ import http.client
 import io
 import json
 import os
+import re
 import socket
 import statistics
 import subprocess
 import sys
 import time
+import timeit
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from engines import ENGINES
+from engines import CORES, ENGINES, vgg16_backbones
+from matplotlib.figure import Figure
 from PIL import Image
 
 CLIENTS = 8
+OURS = {
+    "edsgm": [],
+    "edsgm-avx2": [],
+    "edsgm-f32": ["--precision", "f32"],
+    "edsgm-vgg16": ["--model", "edsgm-vgg16"],
+}
+# A pair's whole DINOv2-small at 224 px.
+GIGA_OPERATIONS = 24.5
 
 
 def bodies(photos: list[Path], count: int, size: int, keypoints: int) -> list[bytes]:
@@ -67,12 +78,13 @@ def server(name: str, edsgm: Path) -> Iterator[tuple[int, int, float]]:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"} | ({"EDSGM_CPU": "avx2"} if name == "edsgm-avx2" else {})
     if name in ENGINES:
         command = [sys.executable, str(Path(__file__).with_name("server.py")), name, str(port)]
     else:
-        command = [str(edsgm), "serve", "--listen", f"127.0.0.1:{port}", *name.split()[1:]]
+        command = [str(edsgm), "serve", "--listen", f"127.0.0.1:{port}", *OURS[name]]
     start = time.perf_counter()
-    with subprocess.Popen(command, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}, stdout=sys.stderr) as process:
+    with subprocess.Popen(command, env=environment, stdout=sys.stderr) as process:
         try:
             while not is_ready(port):
                 if process.poll() is not None:
@@ -98,15 +110,36 @@ def resident_mb(pid: int) -> float:
     return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
+def arithmetic_limit() -> float:
+    """All cores' int8 GOP/s, from the fastest product that the kernels benchmark measures."""
+    command = ["cargo", "bench", "--quiet", "--bench", "kernels"]
+    report = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    print(report)
+    return CORES * max(map(float, re.findall(r"(\d+) GOP/s", report)))
+
+
+def plot(rates: dict[str, float], path: Path) -> None:
+    names = sorted(rates, key=rates.__getitem__)
+    figure = Figure((7, 0.35 * len(names) + 0.8), layout="constrained")
+    axes = figure.subplots()
+    colours = ["tab:blue" if name in OURS else "tab:gray" for name in names]
+    axes.bar_label(axes.barh(names, [rates[name] for name in names], color=colours), fmt="%.1f", padding=3)
+    axes.set_xlabel(f"pairs a second, {CLIENTS} clients, {CORES} cores")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--edsgm", type=Path, default=Path("target/release/edsgm"))
     parser.add_argument("--photos", type=Path, default=Path("examples"), help="a folder of JPEG photos to crop from")
     parser.add_argument("--rounds", type=int, default=3, help="turns for each server; medians are printed")
     parser.add_argument("--pairs", type=int, default=160, help="requests in each throughput run")
-    parser.add_argument("servers", nargs="*", default=["edsgm", *ENGINES], help="engines, or 'edsgm' and its flags")
+    parser.add_argument("servers", nargs="*", default=[*OURS, *ENGINES], help="ratios are to the first")
+    parser.add_argument("--plot", type=Path, help="draw the pairs a second into this file")
     arguments = parser.parse_args()
 
+    limit = arithmetic_limit()
     photos = sorted(arguments.photos.glob("*.jpg"))
     ordinary = bodies(photos, arguments.pairs + 40, 500, 10)
     large, dense = bodies(photos, 5, 4000, 10), bodies(photos, 3, 500, 1000)
@@ -126,6 +159,16 @@ def main() -> None:
     for name, (rate, *rest, ready) in medians.items():
         cells = [name, f"{rate:.1f}", f"{medians[arguments.servers[0]][0] / rate:.2f}"]
         print("|", " | ".join([*cells, *(f"{value:.0f}" for value in rest), f"{ready:.2f}"]), "|")
+    if "edsgm" in medians:
+        share = medians["edsgm"][0] * GIGA_OPERATIONS / limit
+        print(f"\nedsgm serves at {share:.0%} of the int8 arithmetic limit of {limit:.0f} GOP/s.")
+    if "edsgm-vgg16" in medians:
+        for name, run in vgg16_backbones().items():
+            alone = 1e3 * statistics.median(timeit.repeat(run, number=1, repeat=15))
+            ratio = alone / medians["edsgm-vgg16"][1]
+            print(f"VGG16 alone on {name}: {alone:.0f} ms a pair, {ratio:.2f} times edsgm-vgg16's whole request.")
+    if arguments.plot:
+        plot({name: row[0] for name, row in medians.items()}, arguments.plot)
 
 
 if __name__ == "__main__":

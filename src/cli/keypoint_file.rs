@@ -14,7 +14,11 @@ pub fn read(path: &Path) -> Result<Vec<Point>> {
 }
 
 fn parse(text: &str) -> Result<Vec<Point>> {
-    if text.trim_start().starts_with(['[', '{']) { from_json(text) } else { from_table(text) }
+    if text.lines().any(|line| line.trim_start().starts_with(['[', '{'])) {
+        from_json(text)
+    } else {
+        from_table(text)
+    }
 }
 
 /// `[[x, y], ...]` or `[{"x": x, "y": y}, ...]`, alone or as the `keypoints` of an object.
@@ -37,7 +41,10 @@ fn from_json(text: &str) -> Result<Vec<Point>> {
             }
             _ => return None,
         };
-        Some([x.as_f64()? as f32, y.as_f64()? as f32])
+        let value = |value: &Value| {
+            value.as_f64().map(|value| value as f32).or_else(|| value.as_str()?.trim().parse().ok())
+        };
+        Some([value(x)?, value(y)?])
     };
     list.iter()
         .enumerate()
@@ -106,9 +113,28 @@ fn header(row: &Row) -> Option<[usize; 2]> {
     Some([column("x")?, column("y")?])
 }
 
-/// A decimal comma counts as a point. No photo is large enough for a separator of thousands to be usual.
+/// A decimal comma counts as a point.
 fn number(cell: &str) -> Option<f32> {
     cell.replace(',', ".").parse().ok().filter(|value: &f32| value.is_finite())
+}
+
+/// `1,234` may be a decimal or a thousand. Another number such as `12,5` settles it for the file.
+fn check_commas(data: &[Row], columns: [usize; 2]) -> Result<()> {
+    let cells = data.iter().flat_map(|row| {
+        columns.iter().filter_map(|&column| Some((row.line, row.cells.get(column)?)))
+    });
+    let with_comma: Vec<_> =
+        cells.filter_map(|(line, cell)| Some((line, cell, cell.split_once(',')?))).collect();
+    match with_comma.first() {
+        Some((line, cell, _))
+            if with_comma.iter().all(|(.., (whole, rest))| whole.len() <= 2 && rest.len() == 3) =>
+        {
+            bail!(
+                "line {line}: {cell:?} may have a decimal comma or a separator of thousands; write decimals with a point, and no separator"
+            )
+        }
+        _ => Ok(()),
+    }
 }
 
 fn points(rows: &[Row]) -> Result<Vec<Point>> {
@@ -144,6 +170,7 @@ fn points(rows: &[Row]) -> Result<Vec<Point>> {
         }
         (columns, data)
     };
+    check_commas(data, columns)?;
     let width = rows
         .iter()
         .find(|row| header(row).is_some())
@@ -152,6 +179,11 @@ fn points(rows: &[Row]) -> Result<Vec<Point>> {
         ensure!(
             row.cells.iter().skip(width).all(String::is_empty),
             "line {} has more cells than the header; write decimals with a point",
+            row.line
+        );
+        ensure!(
+            !row.cells.iter().any(|cell| cell == "total" || cell == "sum"),
+            "line {} is a total, not a keypoint; remove it",
             row.line
         );
         let [x, y] = columns.map(|column| row.cells.get(column).and_then(|cell| number(cell)));
@@ -170,6 +202,7 @@ mod tests {
     fn every_form_gives_the_same_points() {
         for text in [
             "[[112.5, 80], [140, 82]]",
+            r#"[["112.5", "80"], ["140", "82"]]"#,
             r#"{"keypoints": [{"x": 112.5, "y": 80}, {"y": 82, "x": 140, "name": "eye"}]}"#,
             "112.5,80\n140,82",
             "112,5;80\r\n\r\n;\r\n140;82\r\n",
@@ -190,6 +223,9 @@ mod tests {
             ("x,y\n112,80\n140,\n", "line 3 lacks a number"),
             ("1l2,80\n140,82\n", "line 1 does not hold exactly two"),
             ("x,y\n112,5,80\n", "line 2 has more cells"),
+            ("x\ty\n1,234\t80\n", "separator of thousands"),
+            ("name,x,y\neye,112,80\nTotal,112,80\n", "line 3 is a total"),
+            ("// eyes\n[[1, 2]]", "not valid JSON"),
             ("[[1, 2], [3, 4, 2]]", "item 1"),
             ("", "no rows"),
         ] {

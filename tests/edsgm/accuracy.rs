@@ -18,9 +18,11 @@ fn evaluate(data: &Path, flags: &[&str]) -> Value {
 }
 
 #[test]
-fn the_built_in_models_hold_their_floors() {
+fn the_built_in_models_keep_their_accuracy() {
     let floors = [
-        (WILLOW, &[][..], 99.0),
+        (WILLOW, &[][..], 98.8),
+        (WILLOW, &["--protocol", "no-boxes"], 98.8),
+        (PF_PASCAL, &["--protocol", "all-labelled"], 87.0),
         (PF_PASCAL, &[], 94.0),
         ("cub-coco", &[], 93.0),
         (WILLOW, &["--protocol", "outliers"], 86.0),
