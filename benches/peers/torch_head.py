@@ -121,7 +121,7 @@ class Head:
         def normalised(x: Tensor) -> Tensor:
             return functional.layer_norm(x, x.shape[-1:], eps=1e-6) if geometry else x
 
-        results = []
+        results: list[Tensor] = []
         for name in (f"rounds.{index}" for index in range(config["rounds"])):
             matrix = matrix.detach() if every_round else matrix
             h, alpha = self.gate(matrix, edges, batch)

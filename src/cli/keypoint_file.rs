@@ -168,6 +168,13 @@ fn points(rows: &[Row]) -> Result<Vec<Point>> {
                 row.line
             );
         }
+        // In `200,5 150,2` the commas are decimal ones, and this is not the table's separator.
+        let is_several = |cell: &String| {
+            cell.contains(' ') && cell.split_whitespace().all(|part| number(part).is_some())
+        };
+        if let Some(row) = data.iter().find(|row| row.cells.iter().any(is_several)) {
+            bail!("line {} mixes separators; use one", row.line);
+        }
         (columns, data)
     };
     check_commas(data, columns)?;
@@ -205,6 +212,7 @@ mod tests {
             r#"[["112.5", "80"], ["140", "82"]]"#,
             r#"{"keypoints": [{"x": 112.5, "y": 80}, {"y": 82, "x": 140, "name": "eye"}]}"#,
             "112.5,80\n140,82",
+            "112,5 80,0\n140,0 82,0",
             "112,5;80\r\n\r\n;\r\n140;82\r\n",
             "1.125e+02   8.0e+01\n 140 82\n",
             "# x y\n112.5 80\n# the other eye\n140 82\n",

@@ -12,7 +12,7 @@ use super::print;
 use crate::dataset::{Dataset, Split, VALIDATION_SHARE};
 use crate::store::{DEFAULT_MODEL, Runtime, SavedModel};
 use crate::train::features::FeatureCache;
-use crate::train::fit::{FitConfig, FitOptions, fit, read_history};
+use crate::train::fit::{FitConfig, FitOptions, fit, read_history, read_validation_share};
 use crate::train::{eval, inspect};
 
 /// Trains and evaluates EDSGM keypoint matchers.
@@ -48,7 +48,8 @@ struct Eval {
     #[arg(long, value_name = "DIR|FILE")]
     data: PathBuf,
     /// The splits to score, with commas between. By default the test split, or else the only other one.
-    /// Where the data has no validation split, `validation` is what `fit` sets aside by default.
+    /// Where the data has no validation split, `validation` is what the model's run set aside, or with
+    /// no checkpoint in its folder, what `fit` sets aside by default.
     #[arg(long, value_enum, value_delimiter = ',')]
     split: Vec<Split>,
     /// Score only these categories, with commas between.
@@ -133,7 +134,9 @@ impl Eval {
             );
         }
         if self.split.contains(&Split::Validation) {
-            dataset.set_aside(VALIDATION_SHARE);
+            // In `fit`'s order, so that the same photos are set aside.
+            dataset.check();
+            dataset.set_aside(read_validation_share(&self.model)?.unwrap_or(VALIDATION_SHARE));
         }
         let held_out = dataset.objects.iter().map(|object| object.split).max();
         if self.split.is_empty() && held_out == Some(Split::Train) {

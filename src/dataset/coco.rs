@@ -24,6 +24,8 @@ struct File {
 struct Image {
     id: Value,
     file_name: String,
+    width: Option<f32>,
+    height: Option<f32>,
 }
 
 #[derive(Deserialize)]
@@ -151,9 +153,11 @@ fn object(
     );
     let named = !names.is_empty() && names.iter().collect::<HashSet<_>>().len() == names.len();
     let mut label = |index: usize| {
-        let (name, next) =
-            (if named { names[index].clone() } else { index.to_string() }, labels.len() as u32);
-        *labels.entry((category.name.clone(), name)).or_insert(next)
+        let (name, next) = (
+            if named { names[index].trim().to_owned() } else { index.to_string() },
+            labels.len() as u32,
+        );
+        *labels.entry((category.name.trim().to_owned(), name)).or_insert(next)
     };
     let labelled = triples.iter().enumerate().filter(|(_, [_, _, visibility])| *visibility > 0.0);
     let keypoints: std::collections::BTreeMap<_, _> =
@@ -168,8 +172,13 @@ fn object(
     };
     Ok(Some(Object {
         photo: find_photo(path, &image.file_name),
+        labelled_size: image
+            .width
+            .zip(image.height)
+            .map(<[f32; 2]>::from)
+            .filter(|size| *size != [0.0; 2]),
         annotation: path.to_owned(),
-        category: category.name.clone(),
+        category: category.name.trim().to_owned(),
         keypoints,
         crop,
         split: split_of(path),

@@ -38,6 +38,8 @@ pub enum Split {
 #[derive(Clone, Debug)]
 pub struct Object {
     pub photo: PathBuf,
+    /// The width and height on which it was labelled, where the annotation says.
+    pub labelled_size: Option<[f32; 2]>,
     /// The file that describes it.
     pub annotation: PathBuf,
     pub category: String,
@@ -94,7 +96,11 @@ impl Object {
             self.keypoints.len()
         );
         self.with_photo(|photo| {
-            let crop = scene::checked_crop(
+let size @ [width, height] = photo.bounds().size();
+if let Some([x, y]) = self.labelled_size.filter(|labelled| *labelled != size) {
+bail!("it was labelled as {x} × {y} pixels, but shows as {width} × {height}; use the photo that was labelled, at that size and orientation");
+}
+let crop = scene::checked_crop(
                 photo.bounds(),
                 &self.points(),
                 self.crop.bbox(photo.bounds()),

@@ -95,6 +95,7 @@ fn object(
     }
     Ok(Some(Object {
         photo: voc.join("JPEGImages").join(format!("{photo}.jpg")),
+        labelled_size: None,
         annotation: file.to_owned(),
         category,
         keypoints,

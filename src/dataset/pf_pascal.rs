@@ -37,6 +37,7 @@ fn object(root: &Path, file: &Path) -> Result<Object> {
     let points = (0..rows).map(|row| [values[row], values[rows + row]]);
     Ok(Object {
         photo: root.join("JPEGImages").join(format!("{}.jpg", stem(file))),
+        labelled_size: None,
         annotation: file.to_owned(),
         category: folder_name(file),
         keypoints: (0..).zip(points).filter(|(_, [x, y])| !x.is_nan() && !y.is_nan()).collect(),

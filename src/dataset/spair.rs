@@ -60,6 +60,7 @@ fn object(root: &Path, file: &Path, category: &str, stem: &str, split: Split) ->
     let annotation: Annotation = serde_json::from_str(&text::read(file)?)?;
     Ok(Object {
         photo: root.join("JPEGImages").join(category).join(format!("{stem}.jpg")),
+        labelled_size: None,
         annotation: file.to_owned(),
         category: category.to_owned(),
         keypoints: annotation

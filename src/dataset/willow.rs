@@ -38,6 +38,7 @@ fn object(file: &Path, split: Split) -> Result<Object> {
     );
     Ok(Object {
         photo: file.with_extension("png"),
+        labelled_size: None,
         annotation: file.to_owned(),
         category: folder_name(file),
         keypoints: (0..).zip(values.as_chunks::<2>().0.iter().copied()).collect(),

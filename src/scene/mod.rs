@@ -71,7 +71,12 @@ pub fn checked_crop(
         return Ok(Rect::around(keypoints, bounds));
     };
     let crop = bbox.intersection(bounds);
-    if bbox.is_empty() {
+    if [bbox.min, bbox.max].iter().all(|&corner| Rect::of_size(1, 1).contains(corner))
+        && bbox.max != [0.0; 2]
+        && bounds.longest_side() > 1.0
+    {
+        Err(Fault::BadBox.at(Part::Bbox, format!("the box {bbox} lies within 0..1, so it looks normalised; send pixels of the photo, which spans {bounds}")))
+    } else if bbox.is_empty() {
         Err(Fault::BadBox.at(Part::Bbox, format!("the box {bbox} is empty or inverted; send [x0, y0, x1, y1] in pixels, not a width and height")))
     } else if crop.is_empty() {
         Err(Fault::BadBox.at(Part::Bbox, format!("the box {bbox} lies outside the photo, which spans {bounds}; send pixels of this photo")))

@@ -131,12 +131,13 @@ fn spair_and_voc_trees_are_read_trained_on_and_scored() {
 fn a_cvat_export_is_read_and_its_problems_are_listed() {
     let folder = tempfile::tempdir().unwrap();
     let root = folder.path();
-    let mut file = toy_coco(root, "unused", 0..6);
+    let mut file = toy_coco(root, "unused", 0..7);
     std::fs::remove_file(root.join("unused.json")).unwrap();
     std::fs::rename(root.join("images"), root.join("default")).unwrap();
     std::fs::create_dir(root.join("images")).unwrap();
     std::fs::rename(root.join("default"), root.join("images/default")).unwrap();
     write(&root.join("images/default/0.png"), "not a photo");
+    (file["images"][6]["width"], file["images"][6]["height"]) = (json!(48), json!(48));
     file["annotations"][1]["keypoints"] = json!([1, 2, 2]);
     file["annotations"][2]["keypoints"][0] = json!(500);
     file["annotations"][3]["keypoints"][2] = json!(0);
@@ -147,6 +148,7 @@ fn a_cvat_export_is_read_and_its_problems_are_listed() {
     for wanted in [
         "COCO: 3 objects",
         "4.7",
+        "labelled as 48 × 48",
         "0.png: this is not an image",
         "annotations[1]: `keypoints` has 3 numbers",
         "lies outside the 96 × 96 photo",

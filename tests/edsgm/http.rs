@@ -121,6 +121,7 @@ fn bad_input_gets_the_contracts_errors() {
         ("keypoints", json!("x".repeat(9000)), 422, "invalid_field", "keypoints"),
         ("bbox", json!([300, 10, 20, 240]), 422, "invalid_bbox", "bbox"),
         ("bbox", json!([600, 10, 700, 240]), 422, "invalid_bbox", "bbox"),
+        ("bbox", json!([0, 0, 1, 1]), 422, "invalid_bbox", "bbox"),
         ("box", json!([0, 0, 9, 9]), 422, "unknown_field", "box"),
     ];
     for (key, value, status, code, field) in cases {

@@ -101,8 +101,28 @@ fn nothing_is_overwritten_or_resumed_by_accident() {
     toy.fit("run").args(["--resume", "--seed", "5"]).fails_with("another config");
     toy.fit("data").arg("--resume").fails_with("is not empty");
     toy_coco(&toy.path("data"), "train", 0..19);
-    toy.fit("run").arg("--resume").fails_with("other data");
+    toy.fit("run").arg("--resume").fails_with("other annotations");
     assert!(toy.weights("run") == before);
+}
+
+#[test]
+fn eval_scores_the_validation_photos_of_that_run() {
+    let toy = Toy::new(&format!("{SMALL}training.steps = 1\ndata.validation_share = 0.15"));
+    toy.fit("run").succeeds();
+    assert_eq!(toy.eval("run").flag("--split", "validation").json()["categories"][0]["pairs"], 3);
+}
+
+#[test]
+fn a_run_resumes_after_the_model_it_started_from_is_gone() {
+    let toy = Toy::new(&format!("{SMALL}training.steps = 1"));
+    toy.fit("first").succeeds();
+    write(
+        &toy.path("train.toml"),
+        format!("start_from = {:?}\nviews.count = 1\ntraining.steps = 1", toy.path("first")),
+    );
+    toy.fit("second").succeeds();
+    std::fs::remove_dir_all(toy.path("first")).unwrap();
+    toy.fit("second").arg("--resume").succeeds();
 }
 
 #[test]

@@ -11,7 +11,7 @@ use crate::scene::Point;
 pub const WIDTH: usize = 384;
 pub const PATCH: usize = 14;
 pub const BLOCKS: usize = 12;
-const HEADS: usize = 6;
+pub const HEADS: usize = 6;
 /// Patches a side of the stored position embeddings.
 const TRAINED_GRID: usize = 37;
 

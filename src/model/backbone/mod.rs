@@ -18,6 +18,10 @@ use crate::scene::{Point, Scene};
 const MEAN: [f32; 3] = [0.485, 0.456, 0.406];
 const DEVIATION: [f32; 3] = [0.229, 0.224, 0.225];
 
+/// The most elements in a tensor on a GPU. It bounds memory, and keeps well within the 32-bit indices
+/// of candle's kernels, which would wrap silently.
+const GPU_ELEMENTS: usize = 1 << 28;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum BackboneKind {
@@ -39,6 +43,15 @@ impl BackboneKind {
         match self {
             Self::Dinov2Small => dinov2::PATCH as u32,
             Self::Vgg16 => 16,
+        }
+    }
+
+    /// The elements in one photo's largest tensor, in the plain forms.
+    fn largest_tensor(self, side: usize) -> usize {
+        let tokens = 1 + (side / dinov2::PATCH).pow(2);
+        match self {
+            Self::Dinov2Small => tokens * (dinov2::HEADS * tokens).max(4 * dinov2::WIDTH),
+            Self::Vgg16 => side * side * 9 * vgg16::LAYERS[0].1,
         }
     }
 
@@ -110,11 +123,15 @@ impl Backbone {
 
     /// `[nodes, channels]` for each scene, in its graph's order.
     pub fn features(&self, scenes: &[&Scene]) -> Result<Vec<Tensor>> {
-        if !self.device.is_cpu() {
-            return self.forward(scenes);
-        }
         // One photo's activations fit a core's cache; a batch's do not.
-        Ok(each(&self.device, scenes, |scene| self.forward(&[scene]))?.concat())
+        let at_once = match scenes.first() {
+            Some(scene) if !self.device.is_cpu() => {
+                GPU_ELEMENTS / self.kind.largest_tensor(scene.pixels.width() as usize)
+            }
+            _ => 1,
+        };
+        let parts = Vec::from_iter(scenes.chunks(at_once.max(1)));
+        Ok(each(&self.device, &parts, |scenes| self.forward(scenes))?.concat())
     }
 
     fn forward(&self, scenes: &[&Scene]) -> Result<Vec<Tensor>> {

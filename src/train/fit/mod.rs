@@ -21,7 +21,7 @@ use candle_core::{DType, Tensor};
 pub use config::FitConfig;
 pub use loss::permutation_loss;
 pub use parameters::Parameters;
-pub use run_folder::{Progress, read_history};
+pub use run_folder::{Progress, read_history, read_validation_share};
 
 use self::data::TrainingData;
 use self::optimiser::Optimiser;
@@ -55,9 +55,9 @@ pub struct FitOptions {
 
 /// Trains a model into `options.out`. When `stop` is set, it saves a checkpoint and gives up.
 pub fn fit(mut config: FitConfig, options: &FitOptions, stop: &AtomicBool) -> Result<()> {
-    let first_weights = starting_point(&mut config)?;
     config.validate()?;
     let (folder, checkpoint) = RunFolder::open(&options.out, options.resume)?;
+    let first_weights = starting_point(&mut config, checkpoint.as_ref())?;
     let data = TrainingData::read(&options.data, &config.data)?;
     let Checkpoint { mut state, weights, optimiser } = checkpoint.unwrap_or_else(|| Checkpoint {
         state: State::new(config.clone(), data.fingerprint.clone()),
@@ -71,7 +71,7 @@ pub fn fit(mut config: FitConfig, options: &FitOptions, stop: &AtomicBool) -> Re
     );
     ensure!(
         state.data_fingerprint == data.fingerprint,
-        "the run in {} began with other data; resume it with that",
+        "the run in {} began with other annotations; resume it with those",
         options.out.display()
     );
     let check_stop = || match stop.load(Ordering::Relaxed) {
@@ -169,9 +169,18 @@ pub fn fit(mut config: FitConfig, options: &FitOptions, stop: &AtomicBool) -> Re
 }
 
 /// The weights that a run begins with. A model to start from also decides the architecture.
-fn starting_point(config: &mut FitConfig) -> Result<HashMap<String, Tensor>> {
+fn starting_point(
+    config: &mut FitConfig,
+    checkpoint: Option<&Checkpoint>,
+) -> Result<HashMap<String, Tensor>> {
     let Some(name) = &config.start_from else { return Ok(HashMap::new()) };
-    let start = SavedModel::open(name)?;
+    // A checkpoint holds all that came from that model, which may be gone by now.
+    let start = match checkpoint {
+        Some(checkpoint) => {
+            SavedModel { config: checkpoint.state.config.model.clone(), tensors: HashMap::new() }
+        }
+        None => SavedModel::open(name)?,
+    };
     let renamed = |model: ModelConfig| ModelConfig { name: config.model.name.clone(), ..model };
     ensure!(
         config.model == renamed(ModelConfig::default()),

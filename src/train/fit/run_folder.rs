@@ -163,3 +163,11 @@ pub fn read_history(folder: &Path) -> Result<Vec<Progress>> {
     serde_json::from_str(&text::read(&path)?)
         .with_context(|| format!("cannot read {}", path.display()))
 }
+
+/// The share of photos that the run in a model folder set aside, if its checkpoint is there to say.
+pub fn read_validation_share(folder: &Path) -> Result<Option<f64>> {
+    let path = folder.join(CHECKPOINT);
+    path.exists()
+        .then(|| Ok(read_checkpoint(&path)?.state.config.data.validation_share))
+        .transpose()
+}
