@@ -119,7 +119,9 @@ def vgg16_backbones() -> dict[str, Callable[[], object]]:
 
     network: Any = timm.create_model("vgg16.tv_in1k", pretrained=True)
     layers, pixels = network.features[:26].eval().requires_grad_(False), torch.randn(2, 3, 256, 256)
-    converted = openvino.convert_model(layers, example_input=pixels, input=pixels.shape)
+    CACHE.mkdir(parents=True, exist_ok=True)
+    torch.onnx.export(layers, (pixels,), CACHE / "vgg16.onnx", dynamo=False)
+    converted = openvino.Core().read_model(CACHE / "vgg16.onnx")
     int8 = openvino.Core().compile_model(nncf.quantize(converted, nncf.Dataset([pixels.numpy()])), "CPU")
     return {"PyTorch eager": partial(layers, pixels), "OpenVINO int8": partial(int8, pixels.numpy())}
 

@@ -3,7 +3,7 @@
 use candle_core::{Result, Tensor};
 
 use super::dense::Weights;
-use super::{Activation, Dense, Int8Kernel, cpu};
+use super::{Activation, Dense, Int8Kernel, cpu, is_cpu_f32};
 
 /// A 3 × 3 convolution with zero padding and ReLU, optionally after a 2 × 2 max pool.
 pub struct Conv3x3 {
@@ -30,7 +30,17 @@ impl Conv3x3 {
             return x.contiguous()?.apply_op1_no_bwd(&op);
         }
         let x = if self.pool_first { max_pool(x)? } else { x.clone() };
-        self.layer.forward(&with_neighbours(&with_neighbours(&x, 2)?, 1)?)
+        let (batch, height, width, _) = x.dims4()?;
+        self.layer.forward(&patches(&x)?)?.reshape((batch, height, width, ()))
+    }
+}
+
+/// `[batch, height, width, channels] → [pixels, 9 × channels]`.
+fn patches(x: &Tensor) -> Result<Tensor> {
+    if is_cpu_f32(x) {
+        x.contiguous()?.apply_op1(cpu::Patches)
+    } else {
+        with_neighbours(&with_neighbours(x, 2)?, 1)?.flatten_to(2)
     }
 }
 
@@ -54,7 +64,7 @@ fn max_pool(x: &Tensor) -> Result<Tensor> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ops::testing::{random, relative_error};
+    use crate::ops::testing::{assert_f32_agrees_with_f64, random, relative_error};
 
     #[test]
     fn both_precisions_agree_with_candles_convolution() -> Result<()> {
@@ -73,6 +83,14 @@ mod tests {
                 let error = relative_error(&conv.forward(&x)?, &expected);
                 assert!(error < if int8.is_some() { 0.02 } else { 1e-5 }, "{int8:?}: {error}");
             }
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn patches_agree_with_their_plain_twin() -> Result<()> {
+        for shape in [(1, 1, 1, 2), (2, 3, 5, 4)] {
+            assert_f32_agrees_with_f64(&[random(1, shape)], 1e-6, |x| patches(&x[0]))?;
         }
         Ok(())
     }

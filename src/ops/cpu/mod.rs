@@ -10,6 +10,7 @@ mod int8;
 mod layer;
 mod matmul;
 mod norm;
+mod patches;
 mod simd;
 mod sinkhorn;
 #[cfg(target_arch = "x86_64")]
@@ -28,6 +29,7 @@ pub use int8::{Int8Kernel, Int8Matrix, Int8Rows};
 pub(super) use layer::Int8Layer;
 pub(super) use matmul::{Linear, Matmul};
 pub(super) use norm::Standardise;
+pub(super) use patches::Patches;
 pub(super) use sinkhorn::Sinkhorn;
 
 /// Rows that one task takes through an int8 kernel: few enough for their sums to stay in L2.
