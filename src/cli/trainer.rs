@@ -133,7 +133,8 @@ impl Eval {
                 "the data has no category {name:?}"
             );
         }
-        if self.split.contains(&Split::Validation) {
+        let wants_validation = self.split.contains(&Split::Validation);
+        if wants_validation {
             // In `fit`'s order, so that the same photos are set aside.
             dataset.check();
             dataset.set_aside(read_validation_share(&self.model)?.unwrap_or(VALIDATION_SHARE));
@@ -154,7 +155,9 @@ impl Eval {
                 && (self.categories.is_empty()
                     || self.categories.iter().any(|name| object.is_category(name)))
         });
-        dataset.check();
+        if !wants_validation {
+            dataset.check();
+        }
         dataset.warn_of_problems();
         Ok(dataset)
     }

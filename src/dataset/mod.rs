@@ -96,11 +96,14 @@ impl Object {
             self.keypoints.len()
         );
         self.with_photo(|photo| {
-let size @ [width, height] = photo.bounds().size();
-if let Some([x, y]) = self.labelled_size.filter(|labelled| *labelled != size) {
-bail!("it was labelled as {x} × {y} pixels, but shows as {width} × {height}; use the photo that was labelled, at that size and orientation");
-}
-let crop = scene::checked_crop(
+            let size @ [width, height] = photo.bounds().size();
+            if let Some([x, y]) = self.labelled_size.filter(|labelled| *labelled != size) {
+                bail!(
+                    "it was labelled as {x} × {y} pixels, but shows as {width} × {height}; \
+                     use the photo that was labelled, at that size and orientation"
+                );
+            }
+            let crop = scene::checked_crop(
                 photo.bounds(),
                 &self.points(),
                 self.crop.bbox(photo.bounds()),
