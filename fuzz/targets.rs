@@ -9,9 +9,9 @@ use std::sync::LazyLock;
 use clap::{Args, FromArgMatches};
 use edsgm::cli::keypoint_file::KeypointFile;
 use edsgm::cli::pair_list;
-use edsgm::dataset::Dataset;
 use edsgm::scene::{Limits, Photo};
 use edsgm::serve::{ServeConfig, grpc, parse_any};
+use edsgm::train::dataset::Dataset;
 
 /// Each dataset's folder, a file in it, and the seed that is that file until the input takes its place.
 const DATASET_FILES: [(&str, &str, &str); 9] = [

@@ -23,14 +23,18 @@
 //! two binaries, and may change in any release.
 
 pub mod cli;
-pub mod dataset;
 pub mod draw;
+mod error;
+mod files;
+mod frontend;
 pub mod matching;
 pub mod model;
+mod monitor;
 pub mod ops;
-mod progress;
 pub mod scene;
 pub mod serve;
 pub mod store;
-mod text;
 pub mod train;
+
+pub use error::{Error, Fault, Part, Result};
+pub use monitor::{Monitor, Stage};

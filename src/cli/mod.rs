@@ -13,6 +13,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use self::logging::{LogConfig, LogFormat};
+use crate::frontend::explain;
 
 pub trait Program: clap::Parser {
     fn logging(&self) -> LogConfig {
@@ -34,9 +35,9 @@ pub fn main<P: Program>() -> ExitCode {
     });
     let Err(error) = result else { return ExitCode::SUCCESS };
     if logging.log_format == LogFormat::Json && tracing::enabled!(tracing::Level::ERROR) {
-        tracing::error!("{error:#}");
+        tracing::error!("{}", explain(&error));
     } else {
-        eprintln!("error: {error:#}");
+        eprintln!("error: {}", explain(&error));
     }
     ExitCode::FAILURE
 }

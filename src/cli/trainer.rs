@@ -10,9 +10,10 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::paths::check_not_input;
 use super::{Program, print};
-use crate::dataset::{Dataset, Split, VALIDATION_SHARE};
+use crate::frontend::RuntimeFlags;
 use crate::matching::Matcher;
-use crate::store::{DEFAULT_MODEL, Runtime, SavedModel};
+use crate::store::{DEFAULT_MODEL, SavedModel};
+use crate::train::dataset::{Dataset, Split, VALIDATION_SHARE};
 use crate::train::features::FeatureCache;
 use crate::train::fit::{FitConfig, FitOptions, fit, read_history, read_validation_share};
 use crate::train::{check, eval, inspect};
@@ -45,8 +46,20 @@ pub struct Fit {
     /// Use this seed in place of the config's.
     #[arg(long)]
     seed: Option<u64>,
+    /// One or more datasets, in any of the known layouts. Only their training photos are trained on.
+    #[arg(long, required = true, num_args = 1.., value_name = "DIR|FILE")]
+    data: Vec<PathBuf>,
+    /// The folder for the model and its checkpoint. It must be new or empty.
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Continue the run in --out from its checkpoint.
+    #[arg(long)]
+    resume: bool,
+    /// Keep the frozen backbone's features here, for later runs to share.
+    #[arg(long, value_name = "DIR")]
+    cache: Option<PathBuf>,
     #[command(flatten)]
-    options: FitOptions,
+    runtime: RuntimeFlags,
 }
 
 #[derive(Args)]
@@ -80,7 +93,7 @@ pub struct Eval {
     #[arg(long, value_name = "DIR")]
     cache: Option<PathBuf>,
     #[command(flatten)]
-    runtime: Runtime,
+    runtime: RuntimeFlags,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -145,7 +158,8 @@ impl Fit {
             signal_hook::flag::register_conditional_default(signal, stop.clone())?;
             signal_hook::flag::register(signal, stop.clone())?;
         }
-        fit(config, &self.options, &stop)
+        let Self { data, out, resume, cache, runtime, .. } = self;
+        fit(config, &FitOptions { data, out, resume, cache, runtime: runtime.runtime() }, &stop)
     }
 }
 
@@ -156,7 +170,7 @@ impl Eval {
             "--report is only for --task match"
         );
         let (mut saved, dataset) = (SavedModel::open(&self.model)?, self.dataset()?);
-        let model = saved.load(&self.runtime)?;
+        let model = saved.load(&self.runtime.runtime())?;
         let cache = self
             .cache
             .as_ref()
@@ -172,7 +186,7 @@ impl Eval {
             }
             Task::Transfer => {
                 saved.config.image_size *= 2;
-                let (matcher, baseline) = (Matcher { model }, saved.load(&self.runtime)?);
+                let (matcher, baseline) = (Matcher { model }, saved.load(&self.runtime.runtime())?);
                 return show(
                     &eval::evaluate_transfer(&matcher, &baseline, &dataset, self.settings)?,
                     self.json,

@@ -3,13 +3,11 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-#[derive(Clone, Copy, Debug, Default, clap::Args)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct MatchOptions {
     /// Leave out points that have no counterpart, in place of matching as many as possible.
-    #[arg(long)]
     pub allow_unmatched: bool,
     /// Add the soft matching matrix: a row for each source point, a column for each target point.
-    #[arg(long)]
     pub return_matrix: bool,
 }
 

@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::tracks::Links;
 use super::{DescribedPair, MatchOptions, StageTimes, Tracks, soft_matchings};
 use crate::model::{Model, Side};
+use crate::{Fault, Part};
 
 /// In a larger set, each photo is matched with those this far before and after it, round the set,
 /// so that time grows no faster than the number of photos.
@@ -15,39 +16,45 @@ const OFFSETS: [usize; 12] = [1, 2, 3, 5, 8, 13, 21, 34, 55, 89, 144, 233];
 const CHUNK: usize = 64;
 
 /// The largest set that is accepted.
-#[derive(Clone, Copy, Debug, clap::Args, serde::Serialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct SetLimits {
     /// The most photos in a set.
-    #[arg(long, env = "EDSGM_MAX_SET_IMAGES", default_value_t = 256, value_name = "PHOTOS")]
     pub max_set_images: usize,
     /// The most keypoints on all of a set's photos together.
-    #[arg(long, env = "EDSGM_MAX_SET_KEYPOINTS", default_value_t = 8192, value_name = "KEYPOINTS")]
     pub max_set_keypoints: usize,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum SetError {
-    #[error("a set needs at least 2 photos, and this has {0}; send more")]
-    TooFewImages(usize),
-    #[error("{0} photos is past the limit of {1}; send fewer, or raise --max-set-images")]
-    TooManyImages(usize, usize),
-    #[error(
-        "{0} keypoints in all is past the limit of {1}; send fewer, or raise --max-set-keypoints"
-    )]
-    TooManyKeypoints(usize, usize),
+impl Default for SetLimits {
+    fn default() -> Self {
+        Self { max_set_images: 256, max_set_keypoints: 8192 }
+    }
 }
 
 impl SetLimits {
-    pub fn check(&self, images: usize, keypoints: usize) -> Result<(), SetError> {
-        if images < 2 {
-            Err(SetError::TooFewImages(images))
-        } else if images > self.max_set_images {
-            Err(SetError::TooManyImages(images, self.max_set_images))
-        } else if keypoints > self.max_set_keypoints {
-            Err(SetError::TooManyKeypoints(keypoints, self.max_set_keypoints))
+    /// Refuses a set with this many photos, and this many keypoints in all, if it is past a limit.
+    pub fn check(&self, images: usize, keypoints: usize) -> crate::Result<()> {
+        let Self { max_set_images, max_set_keypoints } = *self;
+        let (fault, message) = if images < 2 {
+            (
+                Fault::TooFewPhotos,
+                format!("a set needs at least 2 photos, and this has {images}; send more"),
+            )
+        } else if images > max_set_images {
+            (
+                Fault::TooManyPhotos,
+                format!("{images} photos is past the limit of {max_set_images}; send fewer"),
+            )
+        } else if keypoints > max_set_keypoints {
+            (
+                Fault::TooManySetKeypoints,
+                format!(
+                    "{keypoints} keypoints in all is past the limit of {max_set_keypoints}; send fewer"
+                ),
+            )
         } else {
-            Ok(())
-        }
+            return Ok(());
+        };
+        Err(fault.at(Part::Images, message))
     }
 }
 

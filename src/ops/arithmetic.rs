@@ -5,7 +5,7 @@ use candle_core::{DType, Device, Result};
 use super::Int8Kernel;
 
 /// What a user asks for. The head always runs in f32.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Precision {
     /// int8 on the CPU; on a GPU, f32 in candle's own operations.
     #[default]
@@ -14,6 +14,19 @@ pub enum Precision {
     F32,
     /// A GPU's fast path: tensor cores, fused kernels and CUDA graphs. Run `edsgm-train check` before relying on it.
     F16,
+}
+
+impl std::str::FromStr for Precision {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        match text.to_ascii_lowercase().as_str() {
+            "auto" => Ok(Self::Auto),
+            "f32" => Ok(Self::F32),
+            "f16" => Ok(Self::F16),
+            _ => Err("expected auto, f32 or f16"),
+        }
+    }
 }
 
 #[derive(Clone)]

@@ -1,6 +1,5 @@
 //! A photo with keypoints: decoding, checks, the crop and the graph.
 
-mod error;
 mod examples;
 mod graph;
 mod jpeg;
@@ -9,7 +8,6 @@ mod photo;
 mod rect;
 mod resize;
 
-pub use error::{Fault, Part, SceneError};
 pub use examples::{EXAMPLES, Example};
 pub use graph::Graph;
 use image::RgbImage;
@@ -17,6 +15,9 @@ pub use overview::Overview;
 pub use photo::Photo;
 pub use rect::Rect;
 pub use resize::resize;
+
+use crate::Result;
+pub use crate::{Fault, Part};
 
 /// `[x, y]` in pixels of the photo as a viewer shows it, from its top left corner.
 pub type Point = [f32; 2];
@@ -29,13 +30,11 @@ pub fn distance([x0, y0]: Point, [x1, y1]: Point) -> f32 {
 const OVERHANG: f32 = 0.05;
 
 /// The largest input that is accepted.
-#[derive(Clone, Copy, Debug, clap::Args, serde::Serialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct Limits {
     /// The most megapixels in a photo.
-    #[arg(long, env = "EDSGM_MAX_MEGAPIXELS", default_value_t = Self::default().max_megapixels)]
     pub max_megapixels: u32,
     /// The most keypoints on a photo.
-    #[arg(long, env = "EDSGM_MAX_KEYPOINTS", default_value_t = Self::default().max_keypoints)]
     pub max_keypoints: usize,
 }
 
@@ -53,8 +52,7 @@ pub struct Scene {
 }
 
 /// [`Scene::new`] or [`Scene::to_transfer`].
-pub(crate) type Framing =
-    fn(&Photo, &[Point], Option<Rect>, u32, &Limits) -> Result<Scene, SceneError>;
+pub(crate) type Framing = fn(&Photo, &[Point], Option<Rect>, u32, &Limits) -> Result<Scene>;
 
 impl Scene {
     /// Checks the keypoints and the box, then decodes the crop at `side` × `side` pixels. Without a
@@ -65,7 +63,7 @@ impl Scene {
         bbox: Option<Rect>,
         side: u32,
         limits: &Limits,
-    ) -> Result<Self, SceneError> {
+    ) -> Result<Self> {
         let crop = checked_crop(photo.bounds(), keypoints, bbox, limits)?;
         Ok(Self { pixels: photo.crop(crop, [side, side])?, graph: Graph::new(keypoints, crop) })
     }
@@ -78,7 +76,7 @@ impl Scene {
         bbox: Option<Rect>,
         side: u32,
         limits: &Limits,
-    ) -> Result<Self, SceneError> {
+    ) -> Result<Self> {
         checked_crop(photo.bounds(), keypoints, bbox, limits)?;
         Self::new(photo, keypoints, bbox.filter(|_| keypoints.len() < 3), side, limits)
     }
@@ -90,13 +88,13 @@ pub fn checked_crop(
     keypoints: &[Point],
     bbox: Option<Rect>,
     limits: &Limits,
-) -> Result<Rect, SceneError> {
+) -> Result<Rect> {
     check_keypoints(bounds, keypoints, limits)?;
     bbox.map_or_else(|| Ok(Rect::around(keypoints, bounds)), |bbox| checked_box(bounds, bbox))
 }
 
 /// The part of a user's box that lies on the photo.
-fn checked_box(bounds: Rect, bbox: Rect) -> Result<Rect, SceneError> {
+fn checked_box(bounds: Rect, bbox: Rect) -> Result<Rect> {
     let crop = bbox.intersection(bounds);
     if [bbox.min, bbox.max].iter().all(|&corner| Rect::of_size(1, 1).contains(corner))
         && bbox.max != [0.0; 2]
@@ -112,14 +110,17 @@ fn checked_box(bounds: Rect, bbox: Rect) -> Result<Rect, SceneError> {
     }
 }
 
-fn check_keypoints(bounds: Rect, keypoints: &[Point], limits: &Limits) -> Result<(), SceneError> {
+fn check_keypoints(bounds: Rect, keypoints: &[Point], limits: &Limits) -> Result<()> {
     let (count, most, [width, height]) = (keypoints.len(), limits.max_keypoints, bounds.size());
     if count == 0 {
         return Err(Fault::NoKeypoints
             .at(Part::Keypoints, "there are no keypoints; send at least one [x, y]"));
     }
     if count > most {
-        return Err(Fault::TooManyKeypoints.at(Part::Keypoints, format!("{count} keypoints is past the limit of {most}; send fewer, or raise --max-keypoints")));
+        return Err(Fault::TooManyKeypoints.at(
+            Part::Keypoints,
+            format!("{count} keypoints is past the limit of {most}; send fewer"),
+        ));
     }
     let allowed = bounds.grown([width * OVERHANG, height * OVERHANG]);
     if let Some((index, [x, y])) =

@@ -7,9 +7,8 @@ use std::time::Duration;
 use axum::http::HeaderValue;
 use serde::Serialize;
 
-use crate::matching::SetLimits;
-use crate::scene::Limits;
-use crate::store::{DEFAULT_MODEL, Runtime};
+use crate::frontend::{LimitFlags, RuntimeFlags, SetLimitFlags};
+use crate::store::DEFAULT_MODEL;
 
 #[derive(Clone, clap::Args)]
 pub struct ServeConfig {
@@ -26,7 +25,7 @@ pub struct ServeConfig {
     #[arg(long, env = "EDSGM_CORS_ORIGIN", value_delimiter = ',', value_name = "ORIGIN", value_parser = parse_origin)]
     pub cors_origin: Vec<HeaderValue>,
     #[command(flatten)]
-    pub runtime: Runtime,
+    pub runtime: RuntimeFlags,
     #[command(flatten)]
     pub limits: ServerLimits,
     /// The most work in a batch, in ordinary pairs [default: one for each core on the CPU, 64 on a GPU].
@@ -47,10 +46,10 @@ pub struct ServeConfig {
 pub struct ServerLimits {
     #[command(flatten)]
     #[serde(flatten)]
-    pub scene: Limits,
+    pub scene: LimitFlags,
     #[command(flatten)]
     #[serde(flatten)]
-    pub set: SetLimits,
+    pub set: SetLimitFlags,
     /// The largest request body, in MiB.
     #[arg(long, env = "EDSGM_MAX_BODY_MIB", default_value = "64", value_name = "MIB")]
     pub max_body_mib: NonZeroU32,

@@ -64,11 +64,11 @@ pub struct CheckedMatcher {
 impl CheckedMatcher {
     pub fn load(config: &ServeConfig) -> Result<Self> {
         let saved = SavedModel::open(&config.model)?;
-        let matcher = Matcher::new(&saved, &config.runtime)?;
+        let matcher = Matcher::new(&saved, &config.runtime.runtime())?;
         let on_gpu = matcher.info().device != "cpu";
         let budget = if on_gpu { GPU_BATCH } else { rayon::current_num_threads() };
         let reference = if on_gpu {
-            Reference::of(&Matcher::new(&saved, &config.runtime.reference())?)
+            Reference::of(&Matcher::new(&saved, &config.runtime.runtime().reference())?)
         } else {
             Reference::of(&matcher)
         };
@@ -79,7 +79,7 @@ impl CheckedMatcher {
         };
         if on_gpu {
             engine.check()?;
-            engine.run_largest_batches(config.limits.scene.max_keypoints).context(
+            engine.run_largest_batches(config.limits.scene.limits().max_keypoints).context(
                 "the largest batch failed its warm-up; lower --max-batch or --max-keypoints",
             )?;
         }

@@ -6,8 +6,8 @@ use axum::http::StatusCode;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::matching::SetError;
-use crate::scene::{Fault, SceneError};
+use crate::frontend::with_advice;
+use crate::{Error, Fault};
 
 /// Longer text, which can only be an echo of the request, is cut.
 const LONGEST_TEXT: usize = 400;
@@ -89,29 +89,28 @@ impl ApiError {
     }
 
     /// For an error in one of a request's photos, such as `source`.
-    pub fn in_side(side: &str, error: SceneError) -> Self {
-        let code = match error.fault {
+    pub fn in_side(side: &str, error: Error) -> Self {
+        let error = Self::from(error);
+        Self { field: error.field.map(|part| format!("{side}.{part}")), ..error }
+    }
+}
+
+impl From<Error> for ApiError {
+    fn from(error: Error) -> Self {
+        let Error::Input { fault, part, .. } = error else { return Self::internal(error) };
+        let code = match fault {
             Fault::UnknownFormat => Code::UnsupportedImageFormat,
             Fault::DamagedImage => Code::DamagedImage,
-            Fault::TooManyPixels => Code::ImageTooLarge,
-            Fault::TooManyKeypoints => Code::TooManyKeypoints,
+            Fault::TooManyPixels | Fault::SideTooLong => Code::ImageTooLarge,
+            Fault::TooManyKeypoints | Fault::TooManySetKeypoints => Code::TooManyKeypoints,
             Fault::NoKeypoints => Code::NoKeypoints,
             Fault::OutsidePhoto => Code::KeypointOutsideImage,
             Fault::Normalised => Code::NormalisedKeypoints,
             Fault::BadBox => Code::InvalidBbox,
+            Fault::TooFewPhotos | Fault::UnequalKeypoints => Code::InvalidField,
+            Fault::TooManyPhotos => Code::TooManyImages,
         };
-        code.because(error.message).at(format!("{side}.{}", error.part))
-    }
-}
-
-impl From<SetError> for ApiError {
-    fn from(error: SetError) -> Self {
-        let code = match error {
-            SetError::TooFewImages(_) => Code::InvalidField,
-            SetError::TooManyImages(..) => Code::TooManyImages,
-            SetError::TooManyKeypoints(..) => Code::TooManyKeypoints,
-        };
-        code.because(error).at("images")
+        code.because(with_advice(&error)).at(part)
     }
 }
 

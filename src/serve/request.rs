@@ -9,7 +9,7 @@ use super::config::ServerLimits;
 use super::engine::Task;
 use super::error::{ApiError, Code};
 use crate::matching::{MatchOptions, Pair};
-use crate::scene::{self, Framing, Limits, Overview, Photo, Point, Rect, Scene, SceneError};
+use crate::scene::{self, Framing, Limits, Overview, Photo, Point, Rect, Scene};
 
 /// The bytes in a cell of a soft matching, and in the same as JSON, in a buffer that doubles.
 const CELL_BYTES: u64 = 4;
@@ -39,8 +39,13 @@ pub struct Checked {
 impl Request {
     pub fn check(self, limits: &ServerLimits) -> Result<Checked, ApiError> {
         let labelled = |side: &SideRequest| {
-            side.with_photo(&limits.scene, |photo| {
-                scene::checked_crop(photo.bounds(), &side.keypoints, side.bbox, &limits.scene)?;
+            side.with_photo(&limits.scene.limits(), |photo| {
+                scene::checked_crop(
+                    photo.bounds(),
+                    &side.keypoints,
+                    side.bbox,
+                    &limits.scene.limits(),
+                )?;
                 Ok(photo.decoding_cost())
             })
         };
@@ -54,12 +59,13 @@ impl Request {
             Self::Transfer([source, target]) => {
                 vec![
                     labelled(source)?,
-                    target.with_photo(&limits.scene, |photo| Ok(photo.decoding_cost()))?,
+                    target.with_photo(&limits.scene.limits(), |photo| Ok(photo.decoding_cost()))?,
                 ]
             }
             Self::Set(sides) => {
                 limits
                     .set
+                    .limits()
                     .check(sides.len(), sides.iter().map(|side| side.keypoints.len()).sum())?;
                 sides.iter().map(labelled).collect::<Result<_, _>>()?
             }
@@ -72,7 +78,7 @@ impl SideRequest {
     fn with_photo<T>(
         &self,
         limits: &Limits,
-        task: impl FnOnce(&Photo) -> Result<T, SceneError>,
+        task: impl FnOnce(&Photo) -> crate::Result<T>,
     ) -> Result<T, ApiError> {
         Photo::open(&self.image, limits)
             .and_then(|photo| task(&photo))
@@ -152,7 +158,7 @@ impl Decoder<'_> {
         &self,
         side: SideRequest,
         cost: u64,
-        task: impl FnOnce(&Photo, &SideRequest) -> Result<T, SceneError> + Send + 'static,
+        task: impl FnOnce(&Photo, &SideRequest) -> crate::Result<T> + Send + 'static,
     ) -> Result<T, ApiError> {
         let (memory, limits) = (self.admission.decoding_memory(cost).await?, self.limits);
         blocking(self.ticket, move || {

@@ -181,8 +181,12 @@ impl Service {
             let checked = blocking(&ticket, move || parse()?.check(&limits)).await?;
             let footprint = checked.footprint(side);
             ticket.memory.resize(length + footprint)?;
-            let decoder =
-                Decoder { admission: &self.admission, ticket: &ticket, limits: limits.scene, side };
+            let decoder = Decoder {
+                admission: &self.admission,
+                ticket: &ticket,
+                limits: limits.scene.limits(),
+                side,
+            };
             let task = checked.decode(&decoder).await?;
             ticket.memory.resize(footprint).map(|()| task)
         };

@@ -1,8 +1,6 @@
 //! The model folder: `config.json` and `model.safetensors`.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,8 +8,8 @@ use candle_core::{Device, Tensor};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use crate::files::{self, write_atomically};
 use crate::model::ModelConfig;
-use crate::text;
 
 pub const DEFAULT_MODEL: &str = "edsgm-dinov2";
 /// Starts the names of fine-tuned backbone weights. The head's start with `head.`.
@@ -57,7 +55,7 @@ impl SavedModel {
         );
         let read = || {
             Self::parse(
-                &text::read(&path.join(CONFIG))?,
+                &files::read_text(&path.join(CONFIG))?,
                 &std::fs::read(path.join(WEIGHTS)).context(WEIGHTS)?,
             )
         };
@@ -100,18 +98,7 @@ impl SavedModel {
             config: &self.config,
         })?;
         write_atomically(&folder.join(WEIGHTS), &safetensors::serialize(&self.tensors, None)?)?;
-        write_atomically(&folder.join(CONFIG), format!("{config}\n").as_bytes())
+        write_atomically(&folder.join(CONFIG), format!("{config}\n").as_bytes())?;
+        Ok(())
     }
-}
-
-/// Replaces a file so that a reader, or a crash, sees either all of the old one or all of the new.
-pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    let partial = path.with_added_extension("partial");
-    let write = || {
-        let mut file = File::create(&partial)?;
-        file.write_all(bytes)?;
-        file.sync_all()?;
-        std::fs::rename(&partial, path)
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
 }

@@ -12,23 +12,21 @@ use candle_core::safetensors::MmapedSafetensors;
 use candle_core::{DType, Device, Shape, Tensor};
 use candle_nn::var_builder::SimpleBackend;
 use candle_nn::{Init, VarBuilder};
-pub use folder::{BACKBONE_PREFIX, DEFAULT_MODEL, SavedModel, write_atomically};
+pub use folder::{BACKBONE_PREFIX, DEFAULT_MODEL, SavedModel};
 
 use self::pretrained::Pretrained;
 use crate::model::{Backbone, BackboneKind, Head, Model};
-use crate::ops::{Arithmetic, DeviceChoice, Precision, map_weights};
+use crate::ops::{Arithmetic, map_weights};
+pub use crate::ops::{DeviceChoice, Precision};
 
 /// How to run a model.
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default)]
 pub struct Runtime {
     /// Where to run: auto, cpu, cuda or cuda:N. `cuda` never falls back to the CPU.
-    #[arg(long, env = "EDSGM_DEVICE", default_value = "auto")]
     pub device: DeviceChoice,
     /// The backbone's arithmetic.
-    #[arg(long, env = "EDSGM_PRECISION", value_enum, default_value_t, ignore_case = true)]
     pub precision: Precision,
     /// A copy of the backbone's model.safetensors, to use in place of the Hugging Face cache.
-    #[arg(long, env = "EDSGM_BACKBONE_FILE", value_name = "FILE")]
     pub backbone_file: Option<PathBuf>,
 }
 

@@ -6,9 +6,9 @@ use anyhow::Result;
 use image::RgbImage;
 use rayon::prelude::*;
 
-use crate::dataset::{Dataset, Object, Split};
 use crate::draw::{self, Panel};
 use crate::scene::Rect;
+use crate::train::dataset::{Dataset, Object, Split};
 
 const SHEET_COLUMNS: usize = 8;
 const SHEET_ROWS: usize = 24;

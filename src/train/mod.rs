@@ -1,6 +1,7 @@
 //! Training, evaluation, and a look at a dataset.
 
 pub mod check;
+pub mod dataset;
 pub mod eval;
 pub mod features;
 pub mod fit;

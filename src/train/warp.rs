@@ -67,7 +67,7 @@ impl Warp {
             let [u, v] = area.relative(inverse.apply(crop.absolute(centre)));
             imageops::sample_bilinear(&source, u, v).unwrap_or(Rgb([0; 3]))
         });
-        resize(&warped, Rect::of_size(width, height), size)
+        Ok(resize(&warped, Rect::of_size(width, height), size)?)
     }
 }
 

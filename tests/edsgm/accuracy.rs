@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use edsgm::dataset::{Dataset, Split};
+use edsgm::train::dataset::{Dataset, Split};
 use edsgm::train::eval::{Protocol, Settings, Trials};
 use rayon::prelude::*;
 use serde_json::{Value, json};

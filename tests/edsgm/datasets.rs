@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use edsgm::dataset::{Crop, Dataset, Split};
+use edsgm::train::dataset::{Crop, Dataset, Split};
 use serde_json::{Value, json};
 
 use crate::fixtures::{toy_coco, toy_photo, write};
@@ -95,7 +95,7 @@ fn spair_and_voc_trees_are_read_trained_on_and_scored() {
         assert_eq!(dataset.objects[0].crop, Crop::Box([1.0, 2.0, 95.0, 94.0].into()));
 
         // A label must stand for a disc of the same colour on every photo.
-        let colours = |object: &edsgm::dataset::Object| {
+        let colours = |object: &edsgm::train::dataset::Object| {
             let photo = image::open(&object.photo).unwrap().into_rgb8();
             Vec::from_iter(object.keypoints.iter().map(|(&label, &[x, y])| {
                 (label, photo.get_pixel(x as u32, y as u32).0.map(|level| level > 127))

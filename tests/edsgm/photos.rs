@@ -13,7 +13,7 @@ fn crop(bytes: &[u8], scale: f32) -> Result<RgbImage, Fault> {
     let area = Rect::from([100.0, 60.0, 400.0, 500.0].map(|value| value * scale));
     Photo::open(bytes, &Limits::default())
         .and_then(|photo| photo.crop(area, [24, 32]))
-        .map_err(|error| error.fault)
+        .map_err(|error| error.fault().unwrap())
 }
 
 fn assert_looks_like(bytes: &[u8], scale: f32, clean: &DynamicImage, case: &str) {

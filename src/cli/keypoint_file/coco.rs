@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::Keypoints;
 use crate::cli::paths::is_same_file;
-use crate::dataset::coco::{Annotation, Category, File, Image, find_photo, key};
+use crate::train::dataset::coco::{Annotation, Category, File, Image, find_photo, key};
 
 pub struct Index {
     /// By the last part of their names, in lower case.

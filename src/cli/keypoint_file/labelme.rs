@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Keypoints;
-use crate::dataset::coco::key;
 use crate::scene::Point;
+use crate::train::dataset::coco::key;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -15,9 +15,9 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 pub use self::table::{SEPARATORS, rows};
-use crate::dataset::coco::Category;
+use crate::files;
 use crate::scene::{Point, Rect};
-use crate::text;
+use crate::train::dataset::coco::Category;
 
 /// One object's keypoints.
 #[derive(Clone, Debug, Default)]
@@ -56,7 +56,7 @@ impl KeypointReader {
         if let Some(file) = known.get(path) {
             return Ok(file.clone());
         }
-        let file = Arc::new(KeypointFile::parse(&text::read(path)?)?);
+        let file = Arc::new(KeypointFile::parse(&files::read_text(path)?)?);
         if matches!(*file, KeypointFile::Coco(_)) {
             known.insert(path.to_owned(), file.clone());
         }

@@ -7,10 +7,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use walkdir::WalkDir;
 
 use super::ModelFlags;
+use crate::Error;
 use crate::cli::keypoint_file::{KeypointReader, Keypoints};
 use crate::draw::Panel;
+use crate::frontend::with_advice;
 use crate::matching::Matcher;
-use crate::scene::{Framing, Limits, Part, Photo, Rect, Scene, SceneError};
+use crate::scene::{Framing, Limits, Part, Photo, Rect, Scene};
 use crate::store::{Runtime, SavedModel};
 
 /// An empty file that marks a folder of our own drawings, which are not photos to work on.
@@ -42,8 +44,8 @@ impl Inputs {
     pub fn new(ModelFlags { model, runtime, limits }: &ModelFlags) -> Result<Self> {
         Ok(Self {
             saved: SavedModel::open(model)?,
-            runtime: runtime.clone(),
-            limits: *limits,
+            runtime: runtime.runtime(),
+            limits: limits.limits(),
             keypoints: KeypointReader::default(),
         })
     }
@@ -58,7 +60,7 @@ impl Inputs {
             std::fs::read(path).with_context(|| format!("cannot open {}", path.display()))?;
         let run = || task(&Photo::open(&bytes, &self.limits)?);
         run().map_err(|error| {
-            error.downcast::<SceneError>().map_or_else(|other| other, |error| blame(path, &error))
+            error.downcast::<Error>().map_or_else(|other| other, |error| blame(path, &error))
         })
     }
 
@@ -77,11 +79,12 @@ impl Inputs {
                 self.saved.config.image_size,
                 &self.limits,
             );
-            let in_photo =
-                |part| part == Part::Image || (part == Part::Bbox && files.bbox.is_some());
+            let in_photo = |error: &Error| {
+                matches!(error, Error::Input { part, .. } if *part == Part::Image || (*part == Part::Bbox && files.bbox.is_some()))
+            };
             Ok((
                 scene.map_err(|error| {
-                    blame(if in_photo(error.part) { files.image } else { files.keypoints }, &error)
+                    blame(if in_photo(&error) { files.image } else { files.keypoints }, &error)
                 })?,
                 keypoints,
             ))
@@ -102,8 +105,10 @@ impl Inputs {
     }
 }
 
-fn blame(file: &Path, error: &SceneError) -> anyhow::Error {
-    anyhow!("{} ({}): {error}", file.display(), error.part)
+fn blame(file: &Path, error: &Error) -> anyhow::Error {
+    let part =
+        if let Error::Input { part, .. } = error { format!(" ({part})") } else { String::new() };
+    anyhow!("{}{part}: {}", file.display(), with_advice(error))
 }
 
 /// The files named, and the photos in and below the folders named, each once. Hidden files are passed over.

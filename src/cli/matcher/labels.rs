@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::cli::keypoint_file::Keypoints;
-use crate::dataset::coco::Category;
 use crate::matching::TransferredPoint;
 use crate::scene::Rect;
+use crate::train::dataset::coco::Category;
 
 pub struct Labelled {
     pub path: PathBuf,

@@ -13,9 +13,9 @@ use clap::{Args, Parser};
 
 use super::Program;
 use super::logging::LogConfig;
-use crate::scene::Limits;
+use crate::frontend::{LimitFlags, RuntimeFlags};
 use crate::serve::{ServeConfig, serve};
-use crate::store::{DEFAULT_MODEL, Runtime};
+use crate::store::DEFAULT_MODEL;
 
 /// Finds which keypoint of one photo matches which of another.
 #[derive(Parser)]
@@ -42,9 +42,9 @@ struct ModelFlags {
     #[arg(long, env = "EDSGM_MODEL", default_value = DEFAULT_MODEL, value_name = "NAME|DIR")]
     model: PathBuf,
     #[command(flatten)]
-    runtime: Runtime,
+    runtime: RuntimeFlags,
     #[command(flatten)]
-    limits: Limits,
+    limits: LimitFlags,
 }
 
 impl Program for Command {

@@ -13,11 +13,11 @@ use crate::cli::keypoint_file::Keypoints;
 use crate::cli::pair_list::{self, ListedPair, parse_box};
 use crate::cli::paths::check_not_input;
 use crate::cli::print;
-use crate::dataset::coco::key;
-use crate::matching::{MatchOptions, Matching, Pair};
-use crate::progress::progress;
+use crate::frontend::{MatchFlags, progress};
+use crate::matching::{Matching, Pair};
 use crate::scene::Rect;
-use crate::{draw, text};
+use crate::train::dataset::coco::key;
+use crate::{draw, files};
 
 /// Pairs of a list that are decoded and matched together, and the most cells in their soft matchings.
 const BATCH: usize = 64;
@@ -40,7 +40,7 @@ pub struct Match {
     )]
     pairs: Option<PathBuf>,
     #[command(flatten)]
-    options: MatchOptions,
+    options: MatchFlags,
     #[command(flatten)]
     model: ModelFlags,
 }
@@ -127,7 +127,7 @@ impl Match {
         let (source, target) = rayon::join(|| inputs.side(source), || inputs.side(target));
         let (source, target) = (source?, target?);
         Ok((
-            Pair { source: source.0, target: target.0, options: self.options },
+            Pair { source: source.0, target: target.0, options: self.options.options() },
             [source.1, target.1],
         ))
     }
@@ -203,7 +203,7 @@ impl Match {
 
     /// A pair that fails gets a line that says why, and the rest go on.
     fn match_list(&self, inputs: &Inputs, path: &Path) -> Result<()> {
-        let list = pair_list::parse(&text::read(path)?)
+        let list = pair_list::parse(&files::read_text(path)?)
             .with_context(|| format!("cannot read pairs from {}", path.display()))?;
         let (matcher, bar, folder) =
             (inputs.matcher()?, progress("matching", list.len()), path.parent().unwrap_or(path));

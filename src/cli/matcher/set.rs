@@ -9,7 +9,7 @@ use serde_json::json;
 use super::ModelFlags;
 use super::inputs::{Inputs, SideFiles, photos};
 use crate::cli::print;
-use crate::matching::SetLimits;
+use crate::frontend::SetLimitFlags;
 
 const KEYPOINT_EXTENSIONS: [&str; 8] = ["json", "csv", "tsv", "txt", "JSON", "CSV", "TSV", "TXT"];
 
@@ -26,13 +26,13 @@ pub struct MatchSet {
     #[command(flatten)]
     model: ModelFlags,
     #[command(flatten)]
-    limits: SetLimits,
+    limits: SetLimitFlags,
 }
 
 impl MatchSet {
     pub fn run(self) -> Result<()> {
         let (inputs, images) = (Inputs::new(&self.model)?, photos(&self.images)?);
-        self.limits.check(images.len(), 0)?;
+        self.limits.limits().check(images.len(), 0)?;
         let files = match &self.keypoints[..] {
             [] => images.iter().map(|image| beside(image)).collect::<Result<_>>()?,
             [all] => vec![all.clone(); images.len()],
@@ -52,7 +52,9 @@ impl MatchSet {
             self.keypoints.len() != 1 || keypoints[0].category.is_some(),
             "one keypoint file for several photos must be COCO; else give one for each"
         );
-        self.limits.check(images.len(), keypoints.iter().map(|side| side.points.len()).sum())?;
+        self.limits
+            .limits()
+            .check(images.len(), keypoints.iter().map(|side| side.points.len()).sum())?;
 
         let mut answer = json!(inputs.matcher()?.match_set(&scenes)?);
         answer["images"] = images.iter().map(|image| image.to_string_lossy()).collect();

@@ -14,9 +14,9 @@ use crate::cli::pair_list::parse_box;
 use crate::cli::paths::{check_not_input, is_same_file};
 use crate::cli::print;
 use crate::draw::{self, Panel};
+use crate::frontend::progress;
 use crate::matching::TransferredPoint;
 use crate::ops::each;
-use crate::progress::progress;
 use crate::scene::{Overview, Rect, Scene};
 
 /// Photos decoded at once, for each core.

@@ -86,7 +86,7 @@ async fn admit(
     let (head, body) = request.into_parts();
     let (headers, is_set) = (head.headers.clone(), head.uri.path().ends_with("/MatchSet"));
     let respond = async |admitted: Admitted, body: bytes::Bytes| {
-        check_message(&body, is_set, &service.config.limits.set)?;
+        check_message(&body, is_set, &service.config.limits.set.limits())?;
         let mut request = axum::extract::Request::from_parts(head, Body::from(body));
         request.extensions_mut().insert(admitted);
         Ok(next.run(request).await)
@@ -126,7 +126,7 @@ pub fn parse_any(body: &[u8], config: &super::ServeConfig) -> bool {
         is_set: bool,
         config: &super::ServeConfig,
     ) -> bool {
-        let message = check_message(body, is_set, &config.limits.set)
+        let message = check_message(body, is_set, &config.limits.set.limits())
             .ok()
             .and_then(|()| M::decode(&body[FRAME_HEADER..]).ok());
         message

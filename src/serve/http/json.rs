@@ -6,11 +6,11 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 
 use super::Call;
+use crate::files;
 use crate::matching::MatchOptions;
 use crate::scene::{Point, Rect};
 use crate::serve::error::{ApiError, Code};
 use crate::serve::request::{Request, SideRequest};
-use crate::text;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with `source` and `target`")]
@@ -98,7 +98,7 @@ pub fn side(
 }
 
 pub fn parse(call: Call, body: &[u8]) -> Result<Request, ApiError> {
-    let body = text::decode(body);
+    let body = files::decode_text(body);
     let decode = |name: &str, Side { image, keypoints, bbox }| {
         Ok::<_, ApiError>(side(name.to_owned(), decode_image(name, &image)?, keypoints, bbox))
     };

@@ -7,10 +7,10 @@ use futures_util::FutureExt;
 use http_body_util::{BodyExt, Full};
 
 use super::{Call, json};
+use crate::files;
 use crate::matching::MatchOptions;
 use crate::serve::error::{ApiError, Code};
 use crate::serve::request::{Request, SideRequest};
-use crate::text;
 
 /// Each field's values, in the order sent.
 struct Form(HashMap<&'static str, Vec<Bytes>>);
@@ -94,7 +94,7 @@ impl Form {
 
     /// Forms send blank inputs too, which count as absent.
     fn text(&self, name: &str, index: usize) -> Option<String> {
-        Some(text::decode(self.0.get(name)?.get(index)?).trim().to_owned())
+        Some(files::decode_text(self.0.get(name)?.get(index)?).trim().to_owned())
             .filter(|text| !text.is_empty())
     }
 

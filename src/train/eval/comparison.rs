@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::score::mean;
-use crate::dataset::{Dataset, LEAST_SHARED};
+use crate::frontend::progress;
 use crate::model::Model;
-use crate::progress::progress;
+use crate::train::dataset::{Dataset, LEAST_SHARED};
 
 /// In percent. Means are over pairs, then over categories.
 #[derive(Serialize)]

@@ -19,11 +19,11 @@ pub use transfer::evaluate_transfer;
 pub use trials::{Protocol, Trial, Trials};
 
 use super::features::{self, FeatureCache, Key};
-use crate::dataset::{Dataset, LEAST_SHARED};
+use crate::frontend::progress;
 use crate::matching::{DescribedPair, MatchOptions, Matching, match_described};
 use crate::model::{Model, Side};
-use crate::progress::progress;
 use crate::scene::{Graph, Scene};
+use crate::train::dataset::{Dataset, LEAST_SHARED};
 
 /// Photos described, and pairs matched, at once.
 const CHUNK: usize = 64;

@@ -7,10 +7,10 @@ use candle_core::Tensor;
 use serde::Serialize;
 
 use super::{Protocol, Trial, Trials};
-use crate::dataset::Dataset;
 use crate::matching::{Matching, assign};
 use crate::model::Model;
 use crate::ops::{matmul, unit_length};
+use crate::train::dataset::Dataset;
 
 const CALIBRATION_BINS: usize = 15;
 /// Baselines that drop weak matches try the thresholds 0, 0.02, … 0.98.

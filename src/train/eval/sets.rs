@@ -7,10 +7,10 @@ use super::comparison::Comparison;
 use super::score::f1;
 use super::trials::{Shot, TrialSide};
 use super::{Protocol, Settings, Trials};
-use crate::dataset::{Dataset, LEAST_SHARED};
 use crate::matching::{DescribedPair, MatchOptions, StageTimes, match_described, track_described};
 use crate::model::{Model, Side};
 use crate::scene::Graph;
+use crate::train::dataset::{Dataset, LEAST_SHARED};
 use crate::train::features::{self, FeatureCache};
 use crate::train::generator;
 

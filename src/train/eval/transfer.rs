@@ -7,11 +7,11 @@ use super::comparison::{Comparison, Confidences};
 use super::score::{calibration_error, mean};
 use super::trials::Shot;
 use super::{Protocol, Settings, Trial, Trials};
-use crate::dataset::Dataset;
 use crate::matching::{Matcher, places};
 use crate::model::Model;
 use crate::ops::{each, matmul, unit_length};
 use crate::scene::{Limits, Overview, Point, Rect, Scene, distance};
+use crate::train::dataset::Dataset;
 
 /// A point is right within this share of the longer side of the true keypoints' extent.
 const TOLERANCE: f32 = 0.1;

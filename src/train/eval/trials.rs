@@ -8,8 +8,8 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use serde::Serialize;
 
 use super::{Settings, corners};
-use crate::dataset::{Dataset, LEAST_SHARED, Object};
 use crate::scene::{self, Limits, Point, Rect};
+use crate::train::dataset::{Dataset, LEAST_SHARED, Object};
 use crate::train::generator;
 use crate::train::view::View;
 use crate::train::warp::{self, Warp};

@@ -9,8 +9,8 @@ use rand::seq::IndexedRandom;
 use rand_distr::StandardNormal;
 
 use super::config::ViewConfig;
-use crate::dataset::Object;
 use crate::scene::{self, Limits, Point, Rect};
+use crate::train::dataset::Object;
 use crate::train::generator;
 use crate::train::view::{Colour, View};
 use crate::train::warp::{self, Warp};

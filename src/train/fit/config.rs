@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::files;
 use crate::model::{GateKind, ModelConfig};
-use crate::text;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -108,7 +108,7 @@ pub struct TrainingConfig {
 impl Default for DataConfig {
     fn default() -> Self {
         Self {
-            validation_share: crate::dataset::VALIDATION_SHARE,
+            validation_share: crate::train::dataset::VALIDATION_SHARE,
             exclude: Vec::new(),
             either_way: Vec::new(),
         }
@@ -167,7 +167,7 @@ impl Default for TrainingConfig {
 
 impl FitConfig {
     pub fn read(path: &Path) -> Result<Self> {
-        toml::from_str(&text::read(path)?)
+        toml::from_str(&files::read_text(path)?)
             .with_context(|| format!("cannot read {}", path.display()))
     }
 

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::augment::Subject;
 use super::config::DataConfig;
-use crate::dataset::{Dataset, Object, Split};
+use crate::train::dataset::{Dataset, Object, Split};
 
 pub struct TrainingData {
     pub subjects: Vec<Subject>,

@@ -30,26 +30,21 @@ use self::step::Stepper;
 use self::validation::Validation;
 use super::eval::Protocol;
 use super::features::FeatureCache;
+use crate::frontend::progress;
 use crate::model::{Head, Model, ModelConfig};
-use crate::progress::progress;
 use crate::store::{BACKBONE_PREFIX, BackboneWeights, Runtime, SavedModel};
 
 /// Where a run reads and writes.
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, Debug)]
 pub struct FitOptions {
     /// One or more datasets, in any of the known layouts. Only their training photos are trained on.
-    #[arg(long, required = true, num_args = 1.., value_name = "DIR|FILE")]
     pub data: Vec<PathBuf>,
     /// The folder for the model and its checkpoint. It must be new or empty.
-    #[arg(long, value_name = "DIR")]
     pub out: PathBuf,
     /// Continue the run in --out from its checkpoint.
-    #[arg(long)]
     pub resume: bool,
     /// Keep the frozen backbone's features here, for later runs to share.
-    #[arg(long, value_name = "DIR")]
     pub cache: Option<PathBuf>,
-    #[command(flatten)]
     pub runtime: Runtime,
 }
 

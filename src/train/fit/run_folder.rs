@@ -10,8 +10,7 @@ use safetensors::SafeTensors;
 use serde::{Deserialize, Serialize};
 
 use super::config::FitConfig;
-use crate::store::write_atomically;
-use crate::text;
+use crate::files::{self, write_atomically};
 
 const FORMAT_VERSION: u32 = 1;
 const CHECKPOINT: &str = "checkpoint.safetensors";
@@ -122,7 +121,8 @@ impl RunFolder {
             &self.path.join(CHECKPOINT),
             &safetensors::serialize(tensors, Some(metadata))?,
         )?;
-        write_atomically(&self.path.join(HISTORY), &serde_json::to_vec(&state.history)?)
+        write_atomically(&self.path.join(HISTORY), &serde_json::to_vec(&state.history)?)?;
+        Ok(())
     }
 }
 
@@ -160,7 +160,7 @@ pub fn read_history(folder: &Path) -> Result<Vec<Progress>> {
     if !path.exists() {
         return Ok(Vec::new());
     }
-    serde_json::from_str(&text::read(&path)?)
+    serde_json::from_str(&files::read_text(&path)?)
         .with_context(|| format!("cannot read {}", path.display()))
 }
 

@@ -9,8 +9,8 @@ use rand_distr::StandardNormal;
 use super::augment::{Augmented, FIRST_BETWEEN, FIRST_EXTRA, Subject};
 use super::config::FitConfig;
 use super::data::Category;
-use crate::dataset::LEAST_SHARED;
 use crate::scene::{Graph, Point, distance};
+use crate::train::dataset::LEAST_SHARED;
 use crate::train::warp;
 
 /// Draws in a row that may fail to give a pair before the data counts as having none.

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 
-use crate::dataset::Dataset;
 use crate::model::{Calibration, Model};
+use crate::train::dataset::Dataset;
 use crate::train::eval::{Outcome, Protocol, Settings, Trials};
 use crate::train::features::{FeatureCache, Key};
 

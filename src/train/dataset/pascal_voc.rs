@@ -9,7 +9,7 @@ use roxmltree::{Document, Node};
 
 use super::reader::{Reader, folder_name, stem};
 use super::{Crop, Object, Split};
-use crate::text;
+use crate::files;
 
 const SPLIT_FILE: &str = "voc2011_pairs.npz";
 const VOC_FOLDERS: [&str; 3] = ["VOC2011", "TrainVal/VOCdevkit/VOC2011", "VOCdevkit/VOC2011"];
@@ -67,7 +67,7 @@ fn object(
     if category == "person" && photo > "2009" {
         return Ok(None);
     }
-    let described = text::read(&voc.join("Annotations").join(format!("{photo}.xml")))?;
+    let described = files::read_text(&voc.join("Annotations").join(format!("{photo}.xml")))?;
     let described = Document::parse(&described)?;
     let found =
         children(described.root_element(), "object").nth(number.parse::<usize>()?.wrapping_sub(1));
@@ -78,7 +78,7 @@ fn object(
         return Ok(None);
     }
 
-    let annotation = text::read(file)?;
+    let annotation = files::read_text(file)?;
     let annotation = Document::parse(&annotation)?;
     let bounds = children(annotation.root_element(), "visible_bounds")
         .next()

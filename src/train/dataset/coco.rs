@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use super::reader::{Reader, files, folder_name, has_extension, stem};
 use super::{Crop, Object, Split};
+use crate::files;
 use crate::scene::{Point, Rect};
-use crate::text;
 
 #[derive(Deserialize)]
 pub struct File {
@@ -144,8 +144,8 @@ pub fn key(id: &Value) -> String {
 type Labels = HashMap<(String, String), u32>;
 
 fn read_file(path: &Path, reader: &mut Reader, labels: &mut Labels) -> Result<()> {
-    let file: File =
-        serde_json::from_str(&text::read(path)?).context("this is not a COCO keypoints file")?;
+    let file: File = serde_json::from_str(&files::read_text(path)?)
+        .context("this is not a COCO keypoints file")?;
     let images: HashMap<_, _> = file.images.iter().map(|image| (key(&image.id), image)).collect();
     let categories: HashMap<_, _> =
         file.categories.iter().map(|category| (key(&category.id), category)).collect();

@@ -9,8 +9,8 @@ use serde::Deserialize;
 
 use super::reader::Reader;
 use super::{Crop, Object, Split};
+use crate::files;
 use crate::scene::{Point, Rect};
-use crate::text;
 
 const LISTS: [(&str, Split); 3] =
     [("trn.txt", Split::Train), ("val.txt", Split::Validation), ("test.txt", Split::Test)];
@@ -28,7 +28,7 @@ pub fn recognises(path: &Path) -> bool {
 pub fn read(path: &Path, reader: &mut Reader) -> Result<()> {
     for (name, split) in LISTS {
         let list = path.join("Layout/large").join(name);
-        let lines = text::read(&list)?;
+        let lines = files::read_text(&list)?;
         let mut known = HashMap::new();
         for line in lines.lines().map(str::trim).filter(|line| !line.is_empty()) {
             let (stems, category) = parse_pair(line).with_context(|| {
@@ -57,7 +57,7 @@ fn parse_pair(line: &str) -> Option<([&str; 2], &str)> {
 }
 
 fn object(root: &Path, file: &Path, category: &str, stem: &str, split: Split) -> Result<Object> {
-    let annotation: Annotation = serde_json::from_str(&text::read(file)?)?;
+    let annotation: Annotation = serde_json::from_str(&files::read_text(file)?)?;
     Ok(Object {
         photo: root.join("JPEGImages").join(category).join(format!("{stem}.jpg")),
         labelled_size: None,
