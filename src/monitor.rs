@@ -1,5 +1,6 @@
 //! Following a long call, and stopping it.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use crate::Result;
@@ -32,10 +33,47 @@ pub enum Stage {
 impl Stage {
     /// Runs `work`, and reports its time to `monitor`.
     pub(crate) fn time<T>(self, monitor: &mut dyn Monitor, work: impl FnOnce() -> T) -> T {
-        let start = Instant::now();
-        let result = work();
-        monitor.spent(self, start.elapsed());
+        self.time_in_slices(monitor, |_| work())
+    }
+
+    /// [`Self::time`] for work that reports progress. Time that the monitor takes is not counted.
+    pub(crate) fn time_in_slices<T>(
+        self,
+        monitor: &mut dyn Monitor,
+        work: impl FnOnce(&mut dyn Monitor) -> T,
+    ) -> T {
+        let mut slice_start = Instant::now();
+        let result = work(&mut |done| {
+            monitor.spent(self, slice_start.elapsed());
+            let outcome = monitor.progress(done);
+            slice_start = Instant::now();
+            outcome
+        });
+        monitor.spent(self, slice_start.elapsed());
         result
+    }
+}
+
+/// The monitor for one step of a call. It maps the step's progress into a range of the call's.
+pub(crate) struct Portion<'a> {
+    whole: &'a mut dyn Monitor,
+    range: Range<f32>,
+}
+
+impl<'a> Portion<'a> {
+    pub fn new(whole: &'a mut dyn Monitor, range: Range<f32>) -> Self {
+        Self { whole, range }
+    }
+}
+
+impl Monitor for Portion<'_> {
+    fn progress(&mut self, done: f32) -> Result<()> {
+        let Range { start, end } = self.range;
+        self.whole.progress((start + done * (end - start)).min(end))
+    }
+
+    fn spent(&mut self, stage: Stage, time: Duration) {
+        self.whole.spent(stage, time);
     }
 }
 

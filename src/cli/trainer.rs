@@ -186,7 +186,8 @@ impl Eval {
             }
             Task::Transfer => {
                 saved.config.image_size *= 2;
-                let (matcher, baseline) = (Matcher { model }, saved.load(&self.runtime.runtime())?);
+                let (matcher, baseline) =
+                    (Matcher::from_model(model), saved.load(&self.runtime.runtime())?);
                 return show(
                     &eval::evaluate_transfer(&matcher, &baseline, &dataset, self.settings)?,
                     self.json,

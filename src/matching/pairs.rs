@@ -1,173 +1,136 @@
-//! From described keypoints to matches: batching for the head.
+//! Matching pairs of photos: the backbone, the head, and then the Hungarian step.
 
-use std::cmp::Ordering;
-use std::time::Instant;
-
-use anyhow::Result;
-use candle_core::{Device, Tensor};
 use rayon::prelude::*;
 
-use super::{MatchOptions, Matching, SoftMatching, StageTimes};
-use crate::model::{Head, Model, PairBatch, Side};
-use crate::ops::each;
+use super::cost::Cost;
+use super::{
+    DescribedPair, Features, MatchOptions, Matcher, Matching, SoftMatching, StageTimes,
+    soft_matchings,
+};
+use crate::model::Model;
+use crate::monitor::Portion;
+use crate::scene::Scene;
+use crate::{Monitor, Result, Stage};
 
-/// The most cells, padding included, in a batch of several pairs.
-const BATCH_CELLS: usize = 1 << 18;
-/// On the CPU, larger batches gain nothing and fall out of the cache.
-const CPU_BATCH_PAIRS: usize = 16;
+/// The head's share of the time from features to matches. The Hungarian step takes the rest.
+const HEAD_SHARE: f32 = 0.8;
+/// The Hungarian step takes at most some milliseconds on a matrix with this many cells.
+const QUICKLY_SOLVED_CELLS: usize = 1 << 16;
+/// The pairs that each core solves between two calls of the monitor.
+const PAIRS_PER_CORE: usize = 16;
 
-/// Pairs up to this size go to a model's `small_head`.
-const SMALL_NODES: usize = 64;
-
-/// A source and a target whose features are known.
-#[derive(Clone, Copy)]
-pub struct DescribedPair<'a> {
-    pub sides: [Side<'a>; 2],
+/// Two scenes to match.
+#[derive(Clone, Debug)]
+pub struct Pair {
+    /// The photo whose keypoints are the matches' `source`.
+    pub source: Scene,
+    /// The photo whose keypoints are the matches' `target`.
+    pub target: Scene,
+    /// How to match them.
     pub options: MatchOptions,
 }
 
-/// A pair as the head takes it.
-struct Ordered<'a> {
-    index: usize,
-    sides: [Side<'a>; 2],
-    options: MatchOptions,
-    swapped: bool,
-    open: bool,
+/// Two photos to match, which [`Matcher::describe`] has already seen.
+#[derive(Clone, Copy, Debug)]
+pub struct FeaturePair<'a> {
+    /// The photo whose keypoints are the matches' `source`.
+    pub source: &'a Features,
+    /// The photo whose keypoints are the matches' `target`.
+    pub target: &'a Features,
+    /// How to match them.
+    pub options: MatchOptions,
 }
 
+impl Pair {
+    fn scenes(&self) -> [&Scene; 2] {
+        [&self.source, &self.target]
+    }
+
+    pub(crate) fn cost(pairs: &[&Self]) -> Cost {
+        let counts = pairs.iter().map(|pair| pair.scenes().map(|scene| scene.graph.node_count()));
+        Cost::new(2 * pairs.len(), counts)
+    }
+}
+
+impl Matcher {
+    /// Finds which keypoint of the source matches which of the target.
+    pub fn match_pair(&self, pair: &Pair) -> Result<Matching> {
+        Ok(self.match_batch(&[pair])?.0.remove(0))
+    }
+
+    /// Matches several pairs at once. A pair's result does not depend on the others.
+    pub fn match_batch(&self, pairs: &[&Pair]) -> Result<(Vec<Matching>, StageTimes)> {
+        let mut times = StageTimes::default();
+        let soft = self.soft_batch(pairs, &mut times)?;
+        Ok((decide_all(&soft, &mut times)?, times))
+    }
+
+    /// [`Self::match_batch`] without the backbone's work, for photos whose features are known.
+    pub fn match_features(
+        &self,
+        pairs: &[FeaturePair],
+        monitor: &mut dyn Monitor,
+    ) -> Result<Vec<Matching>> {
+        let soft = self.soft_features(pairs, &mut Portion::new(monitor, 0.0..HEAD_SHARE))?;
+        decide_all(&soft, &mut Portion::new(monitor, HEAD_SHARE..1.0))
+    }
+
+    /// The part of [`Self::match_batch`] that needs the model: all but the Hungarian step.
+    pub(crate) fn soft_batch(
+        &self,
+        pairs: &[&Pair],
+        monitor: &mut dyn Monitor,
+    ) -> Result<Vec<SoftMatching>> {
+        let share = Pair::cost(pairs).backbone_share();
+        let scenes = Vec::from_iter(pairs.iter().flat_map(|pair| pair.scenes()));
+        let features = self.describe_all(&scenes, &mut Portion::new(monitor, 0.0..share))?;
+        let described = pairs
+            .iter()
+            .zip(features.as_chunks().0)
+            .map(|(pair, [source, target])| FeaturePair { source, target, options: pair.options });
+        self.soft_features(&Vec::from_iter(described), &mut Portion::new(monitor, share..1.0))
+    }
+
+    pub(super) fn soft_features(
+        &self,
+        pairs: &[FeaturePair],
+        monitor: &mut dyn Monitor,
+    ) -> Result<Vec<SoftMatching>> {
+        let described = pairs.iter().map(|pair| {
+            let sides = [self.head_input(pair.source)?, self.head_input(pair.target)?];
+            Ok(DescribedPair { sides, options: pair.options })
+        });
+        soft_matchings(&self.model, &described.collect::<Result<Vec<_>>>()?, monitor)
+    }
+}
+
+/// [`Matcher::match_batch`] for the trainer, which computes and caches features itself.
 pub fn match_described(
     model: &Model,
     pairs: &[DescribedPair],
 ) -> Result<(Vec<Matching>, StageTimes)> {
-    let start = Instant::now();
-    let soft = soft_matchings(model, pairs)?;
-    decide_all(&soft, StageTimes { head: start.elapsed(), ..StageTimes::default() })
+    let mut times = StageTimes::default();
+    let soft = soft_matchings(model, pairs, &mut times)?;
+    Ok((decide_all(&soft, &mut times)?, times))
 }
 
-/// The Hungarian step for each, with its time added to `times`.
-pub(super) fn decide_all(
-    soft: &[SoftMatching],
-    times: StageTimes,
-) -> Result<(Vec<Matching>, StageTimes)> {
-    let start = Instant::now();
-    let matchings = soft.par_iter().map(SoftMatching::decide).collect::<Result<_>>()?;
-    Ok((matchings, StageTimes { solver: start.elapsed(), ..times }))
-}
-
-pub fn soft_matchings(model: &Model, pairs: &[DescribedPair]) -> Result<Vec<SoftMatching>> {
-    let ordered = pairs.iter().enumerate().map(|(index, pair)| {
-        let ([source, target], swapped) = (pair.sides, comes_after(pair.sides)?);
-        let sides = if swapped { [target, source] } else { [source, target] };
-        Ok(Ordered {
-            index,
-            sides,
-            options: pair.options,
-            swapped,
-            open: pair.options.allow_unmatched && model.config.learns_unmatched(),
-        })
-    });
-    let mut ordered = ordered.collect::<Result<Vec<_>>>()?;
-    let is_small = |pair: &Ordered| model.small_head.is_some() && pair.size() <= SMALL_NODES;
-    ordered.sort_by_key(|pair| (is_small(pair), pair.open, pair.size()));
-    let (large, small) = ordered.split_at(ordered.partition_point(|pair| !is_small(pair)));
-
-    let mut soft = run_all(model, &model.head, model.backbone.device(), large)?;
-    if let Some(head) = model.small_head.as_ref().filter(|_| !small.is_empty()) {
-        let features = on_cpu(&Vec::from_iter(
-            small.iter().flat_map(|pair| pair.sides.map(|side| side.features)),
-        ))?;
-        let moved = small.iter().zip(features.chunks(2)).map(|(pair, features)| Ordered {
-            sides: [0, 1]
-                .map(|side| Side { graph: pair.sides[side].graph, features: &features[side] }),
-            ..*pair
-        });
-        soft.extend(run_all(model, head, &Device::Cpu, &Vec::from_iter(moved))?);
-    }
-    let mut solved: Vec<_> = ordered.iter().zip(soft).collect();
-    solved.sort_by_key(|(pair, _)| pair.index);
-    Ok(solved.into_iter().map(|(_, soft)| soft).collect())
-}
-
-/// In one copy.
-fn on_cpu(features: &[&Tensor]) -> candle_core::Result<Vec<Tensor>> {
-    let (all, mut end) = (Tensor::cat(features, 0)?.to_device(&Device::Cpu)?, 0);
-    let part = |part: &&Tensor| {
-        let rows = part.dim(0)?;
-        end += rows;
-        all.narrow(0, end - rows, rows)
-    };
-    features.iter().map(part).collect()
-}
-
-fn run_all(
-    model: &Model,
-    head: &Head,
-    device: &Device,
-    pairs: &[Ordered],
-) -> Result<Vec<SoftMatching>> {
-    let most = if device.is_cpu() {
-        pairs.len().div_ceil(rayon::current_num_threads()).min(CPU_BATCH_PAIRS)
-    } else {
-        pairs.len()
-    };
-    let soft = each(device, &batches(pairs, most), |batch| run_head(model, head, batch))?;
-    Ok(soft.into_iter().flatten().collect())
-}
-
-impl Ordered<'_> {
-    fn size(&self) -> usize {
-        self.sides[1].graph.node_count()
-    }
-}
-
-/// Orders two sides by what they hold, smaller first, so that swapping the photos changes nothing.
-fn comes_after([a, b]: [Side; 2]) -> Result<bool> {
-    let [first, second] =
-        [a, b].map(|side| (side.graph.node_count(), &side.graph.shape, &side.graph.in_crop));
-    Ok(match first.partial_cmp(&second) {
-        Some(Ordering::Equal) => a.features.to_vec2::<f32>()? > b.features.to_vec2::<f32>()?,
-        order => order == Some(Ordering::Greater),
-    })
-}
-
-/// Cuts sorted pairs into runs of one mode and like size, so that little work goes into padding.
-fn batches<'a>(mut pairs: &'a [Ordered<'a>], most: usize) -> Vec<&'a [Ordered<'a>]> {
-    let mut batches = Vec::new();
-    while let Some(first) = pairs.first() {
-        let fits = |(before, pair): &(usize, &Ordered)| {
-            pair.open == first.open
-                && pair.size() <= 2 * first.size().max(8)
-                && (before + 1) * pair.size().pow(2) <= BATCH_CELLS
+/// The Hungarian step for each pair. Small pairs are solved on all cores, and a large one on this
+/// thread, where it can call the monitor.
+fn decide_all(soft: &[SoftMatching], monitor: &mut dyn Monitor) -> Result<Vec<Matching>> {
+    let mut matchings = Vec::with_capacity(soft.len());
+    let share = |count: usize| count as f32 / soft.len() as f32;
+    for slice in soft.chunks(PAIRS_PER_CORE * rayon::current_num_threads()) {
+        let decide_if_small = |pair: &SoftMatching| {
+            (pair.cell_count() <= QUICKLY_SOLVED_CELLS).then(|| pair.decide(&mut ()))
         };
-        let batch;
-        (batch, pairs) =
-            pairs.split_at(pairs.iter().enumerate().take(most).take_while(fits).count().max(1));
-        batches.push(batch);
+        let decided: Vec<_> =
+            Stage::Solver.time(monitor, || slice.par_iter().map(decide_if_small).collect());
+        for (pair, decided) in slice.iter().zip(decided) {
+            let done = matchings.len();
+            let portion = &mut Portion::new(monitor, share(done)..share(done + 1));
+            matchings.push(decided.unwrap_or_else(|| pair.decide(portion))?);
+            portion.progress(1.0)?;
+        }
     }
-    batches
-}
-
-fn run_head(model: &Model, head: &Head, pairs: &[Ordered]) -> Result<Vec<SoftMatching>> {
-    let sides: Vec<_> = pairs.iter().map(|pair| pair.sides).collect();
-    let batch = PairBatch::new(&sides, pairs[0].open)?;
-    let prediction = head.forward(&batch, None)?;
-    let (cells, entropy) = (
-        prediction.matrix.flatten_all()?.to_vec1::<f32>()?,
-        prediction.entropy.squeeze(3)?.to_vec3::<f32>()?,
-    );
-    let soft = pairs.iter().zip(cells.chunks_exact(batch.n * batch.n)).enumerate().map(
-        |(index, (pair, cells))| {
-            let [rows, columns] = pair.sides.map(|side| side.graph.node_count());
-            let cells = cells.chunks_exact(batch.n).take(rows).flat_map(|row| &row[..columns]);
-            SoftMatching {
-                model: model.config.name.clone(),
-                options: pair.options,
-                matrix: cells.map(|cell| cell.clamp(0.0, 1.0)).collect(),
-                entropy: [0, 1].map(|side| entropy[side][index].clone()),
-                keypoints: pair.sides.map(|side| side.graph.order.clone()),
-                swapped: pair.swapped,
-            }
-        },
-    );
-    Ok(soft.collect())
+    Ok(matchings)
 }

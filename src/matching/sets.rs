@@ -1,19 +1,20 @@
 //! Many photos at once: which pairs to match, and the limits on a set.
 
-use std::time::Instant;
-
-use anyhow::Result;
-
+use super::cost::Cost;
 use super::tracks::Links;
-use super::{DescribedPair, MatchOptions, StageTimes, Tracks, soft_matchings};
+use super::{DescribedPair, Features, MatchOptions, Matcher, Tracks, soft_matchings};
 use crate::model::{Model, Side};
-use crate::{Fault, Part};
+use crate::monitor::Portion;
+use crate::scene::Scene;
+use crate::{Fault, Monitor, Part, Result, Stage};
 
-/// In a larger set, each photo is matched with those this far before and after it, round the set,
-/// so that time grows no faster than the number of photos.
+/// In a large set, each photo is matched only with the photos at these distances before and after
+/// it, wrapping at the ends, so that time grows no faster than the number of photos.
 const OFFSETS: [usize; 12] = [1, 2, 3, 5, 8, 13, 21, 34, 55, 89, 144, 233];
-/// Pairs whose soft matchings are held at once.
-const CHUNK: usize = 64;
+/// The most pairs whose soft matchings are held at once.
+const PAIRS_AT_ONCE: usize = 64;
+/// The head's share of the time from features to tracks. Solving for the tracks takes the rest.
+const HEAD_SHARE: f32 = 0.95;
 
 /// The largest set that is accepted.
 #[derive(Clone, Copy, Debug)]
@@ -32,58 +33,101 @@ impl Default for SetLimits {
 
 impl SetLimits {
     /// Refuses a set with this many photos, and this many keypoints in all, if it is past a limit.
-    pub fn check(&self, images: usize, keypoints: usize) -> crate::Result<()> {
+    pub fn check(&self, images: usize, keypoints: usize) -> Result<()> {
         let Self { max_set_images, max_set_keypoints } = *self;
-        let (fault, message) = if images < 2 {
-            (
+        let refuse = |fault: Fault, message: String| Err(fault.at(Part::Images, message));
+        if images < 2 {
+            refuse(
                 Fault::TooFewPhotos,
                 format!("a set needs at least 2 photos, and this has {images}; send more"),
             )
         } else if images > max_set_images {
-            (
+            refuse(
                 Fault::TooManyPhotos,
                 format!("{images} photos is past the limit of {max_set_images}; send fewer"),
             )
         } else if keypoints > max_set_keypoints {
-            (
+            refuse(
                 Fault::TooManySetKeypoints,
                 format!(
                     "{keypoints} keypoints in all is past the limit of {max_set_keypoints}; send fewer"
                 ),
             )
         } else {
-            return Ok(());
-        };
-        Err(fault.at(Part::Images, message))
+            Ok(())
+        }
     }
+}
+
+impl Matcher {
+    /// Finds cycle-consistent tracks through `scenes`, running the backbone once on each.
+    pub fn match_set(&self, scenes: &[Scene]) -> Result<Tracks> {
+        self.match_set_monitored(scenes, &mut ())
+    }
+
+    /// [`Self::match_set`] without the backbone's work, for photos whose features are known.
+    pub fn track_features(
+        &self,
+        photos: &[&Features],
+        monitor: &mut dyn Monitor,
+    ) -> Result<Tracks> {
+        let photos = photos.iter().map(|features| self.head_input(features));
+        track_described(&self.model, &photos.collect::<Result<Vec<_>>>()?, monitor)
+    }
+
+    pub(crate) fn match_set_monitored(
+        &self,
+        scenes: &[Scene],
+        monitor: &mut dyn Monitor,
+    ) -> Result<Tracks> {
+        let share = set_cost(scenes).backbone_share();
+        let features =
+            self.describe_all(&Vec::from_iter(scenes), &mut Portion::new(monitor, 0.0..share))?;
+        self.track_features(&Vec::from_iter(&features), &mut Portion::new(monitor, share..1.0))
+    }
+}
+
+/// The cost of [`Matcher::match_set`].
+pub fn set_cost(scenes: &[Scene]) -> Cost {
+    let pairs = compared_pairs(scenes.len()).into_iter();
+    Cost::new(scenes.len(), pairs.map(|pair| pair.map(|photo| scenes[photo].graph.node_count())))
 }
 
 /// Tracks through photos whose features are known.
-pub fn track_described(model: &Model, sides: &[Side], times: &mut StageTimes) -> Result<Tracks> {
-    let (start, options) =
-        (Instant::now(), MatchOptions { allow_unmatched: true, return_matrix: false });
-    let mut links = Links::new(sides.iter().map(|side| side.graph.node_count()).collect());
-    for pairs in compared_pairs(sides.len()).chunks(CHUNK) {
+pub fn track_described(
+    model: &Model,
+    photos: &[Side],
+    monitor: &mut dyn Monitor,
+) -> Result<Tracks> {
+    let options = MatchOptions { allow_unmatched: true, return_matrix: false };
+    let mut links = Links::new(photos.iter().map(|photo| photo.graph.node_count()).collect());
+    let all_pairs = compared_pairs(photos.len());
+    let share = |pairs: usize| HEAD_SHARE * (pairs as f32 / all_pairs.len() as f32);
+    let mut done = 0;
+    for pairs in all_pairs.chunks(PAIRS_AT_ONCE) {
         let described = pairs
             .iter()
-            .map(|pair| DescribedPair { sides: pair.map(|photo| sides[photo]), options });
-        for (&photos, soft) in pairs.iter().zip(soft_matchings(model, &Vec::from_iter(described))?)
-        {
-            links.add(photos, soft.cells());
+            .map(|pair| DescribedPair { sides: pair.map(|photo| photos[photo]), options });
+        let portion = &mut Portion::new(monitor, share(done)..share(done + pairs.len()));
+        let soft = soft_matchings(model, &Vec::from_iter(described), portion)?;
+        for (&pair, soft) in pairs.iter().zip(soft) {
+            Stage::Solver.time(portion, || links.add(pair, soft.cells()));
+            portion.progress(1.0)?;
         }
+        done += pairs.len();
     }
-    times.head = start.elapsed();
-    let tracks = links.tracks()?;
-    times.solver = start.elapsed() - times.head;
+    let portion = &mut Portion::new(monitor, HEAD_SHARE..1.0);
+    let tracks = Stage::Solver.time_in_slices(portion, |monitor| links.tracks(monitor))?;
     Ok(Tracks { model: model.config.name.clone(), tracks })
 }
 
+/// The pairs of photos that the head sees, in a set of `count`.
 fn compared_pairs(count: usize) -> Vec<[usize; 2]> {
-    let all = count <= 2 * OFFSETS.len() + 1;
+    let compare_all = count <= 2 * OFFSETS.len() + 1;
     let pairs = (0..count).flat_map(|second| (0..second).map(move |first| [first, second]));
-    pairs
-        .filter(|[a, b]| all || OFFSETS.contains(&(b - a)) || OFFSETS.contains(&(count + a - b)))
-        .collect()
+    let is_at_offset =
+        |[a, b]: [usize; 2]| OFFSETS.contains(&(b - a)) || OFFSETS.contains(&(count + a - b));
+    pairs.filter(|&pair| compare_all || is_at_offset(pair)).collect()
 }
 
 #[cfg(test)]

@@ -1,18 +1,20 @@
 //! The head's result for one pair, and the Hungarian step that turns it into matches.
 
-use anyhow::{Result, ensure};
-
-use super::{Match, MatchOptions, Matching, assign};
+use super::assign::{assign_monitored, not_finite};
+use super::{Match, MatchOptions, Matching};
+use crate::{Monitor, Result, Stage};
 
 /// With `allow_unmatched`, the confidence that a match must pass. Keeping a match raises the
 /// expected F1 when its probability is above half of F1, which is about 0.9.
 const KEEP_ABOVE: f32 = 0.45;
 
-/// Rows and columns are the head's: its order of the two sides, and of each side's nodes.
+/// The probability of each match. Rows and columns are in the head's order, not the caller's.
+#[cfg_attr(test, derive(Default))]
 pub struct SoftMatching {
     pub(super) model: String,
     pub(super) options: MatchOptions,
     pub(super) matrix: Vec<f32>,
+    /// The matching entropy of each row, and of each column.
     pub(super) entropy: [Vec<f32>; 2],
     /// Each row's, and each column's, index among its side's keypoints.
     pub(super) keypoints: [Vec<usize>; 2],
@@ -34,43 +36,52 @@ impl SoftMatching {
         pairs.zip(self.matrix.iter().copied())
     }
 
+    /// From the head's order of the two sides to `[source, target]`.
     fn as_given(&self, [a, b]: [usize; 2]) -> [usize; 2] {
         if self.swapped { [b, a] } else { [a, b] }
     }
 
-    pub fn decide(&self) -> Result<Matching> {
+    /// The Hungarian step.
+    pub fn decide(&self, monitor: &mut dyn Monitor) -> Result<Matching> {
+        Stage::Solver.time_in_slices(monitor, |monitor| {
+            let matches = self.best_matches(monitor)?;
+            let [sources, targets] = self.as_given(self.keypoints.each_ref().map(Vec::len));
+            let matrix = self.options.return_matrix.then(|| {
+                let mut matrix = vec![vec![0.0; targets]; sources];
+                self.cells().for_each(|([source, target], cell)| matrix[source][target] = cell);
+                matrix
+            });
+            Ok(Matching {
+                model: self.model.clone(),
+                unmatched_source: all_but(sources, matches.iter().map(|found| found.source)),
+                unmatched_target: all_but(targets, matches.iter().map(|found| found.target)),
+                matches,
+                matrix,
+            })
+        })
+    }
+
+    fn best_matches(&self, monitor: &mut dyn Monitor) -> Result<Vec<Match>> {
         let [rows, columns] = &self.keypoints;
-        let counts = self.as_given([rows.len(), columns.len()]);
-        let assigned = assign(
-            &self.matrix,
-            columns.len(),
-            self.options.allow_unmatched.then_some(KEEP_ABOVE),
-        )?;
-        let mut matched = counts.map(|count| vec![false; count]);
-        let mut matches = Vec::with_capacity(assigned.len());
-        for [row, column] in assigned {
+        let threshold = self.options.allow_unmatched.then_some(KEEP_ABOVE);
+        let mut matches = Vec::new();
+        for [row, column] in assign_monitored(&self.matrix, columns.len(), threshold, monitor)? {
             let [source, target] = self.as_given([rows[row], columns[column]]);
-            (matched[0][source], matched[1][target]) = (true, true);
             let entropy = (self.entropy[0][row] + self.entropy[1][column]) / 2.0;
-            ensure!(entropy.is_finite(), "the model gave an entropy that is not finite");
+            if !entropy.is_finite() {
+                return Err(not_finite());
+            }
             let confidence = self.matrix[row * columns.len() + column];
             matches.push(Match { source, target, confidence, entropy: entropy.abs() });
         }
         matches.sort_by_key(|found| found.source);
-
-        let matrix = self.options.return_matrix.then(|| {
-            let mut matrix = vec![vec![0.0; counts[1]]; counts[0]];
-            self.cells().for_each(|([source, target], cell)| matrix[source][target] = cell);
-            matrix
-        });
-        let [unmatched_source, unmatched_target] =
-            matched.map(|matched| (0..matched.len()).filter(|&index| !matched[index]).collect());
-        Ok(Matching {
-            model: self.model.clone(),
-            matches,
-            unmatched_source,
-            unmatched_target,
-            matrix,
-        })
+        Ok(matches)
     }
+}
+
+/// The indices below `count` that are not `matched`.
+fn all_but(count: usize, matched: impl Iterator<Item = usize>) -> Vec<usize> {
+    let mut is_matched = vec![false; count];
+    matched.for_each(|index| is_matched[index] = true);
+    (0..count).filter(|&index| !is_matched[index]).collect()
 }

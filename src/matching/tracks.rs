@@ -1,35 +1,44 @@
 //! From pairwise probabilities to tracks. A track holds at most one keypoint of each photo and a
 //! keypoint lies in one track, so the matches that tracks imply are cycle-consistent.
 //!
-//! The aim is the greatest sum, over keypoints that share a track and whose photos were compared, of
-//! their probability less a threshold. Merging tracks and reassigning one photo both only raise it.
+//! The objective is a sum over the pairs of keypoints that share a track and whose photos were
+//! compared: each adds its probability minus a threshold. Two moves raise the objective and never
+//! lower it: merging two tracks, and reassigning all the keypoints of one photo.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, ensure};
+use super::assign::{assign_monitored, not_finite};
+use crate::monitor::Portion;
+use crate::{Monitor, Result};
 
-use super::assign;
-
-/// Lower than for a lone pair: a pair that is unsure is no evidence against the rest of a track.
+/// This is lower than a lone pair's threshold, because one unsure pair is no evidence against the
+/// rest of a track.
 const THRESHOLD: f32 = 0.3;
 /// Smaller probabilities count as zero, which keeps the links sparse.
 const NEGLIGIBLE: f32 = 0.02;
 const PASSES: usize = 2;
+/// The work between two calls of the monitor.
+const MERGES_PER_SLICE: usize = 256;
+const KEYPOINTS_PER_SLICE: usize = 32;
 
 /// A photo, and one of its keypoints.
 type Node = [usize; 2];
 
+/// The probable matches between the keypoints of a set.
 pub struct Links {
     /// For each keypoint of each photo, its possible partners.
     partners: Vec<Vec<Vec<(Node, f32)>>>,
+    /// For each photo, the photos that it was matched with.
     compared: Vec<BTreeSet<usize>>,
     all_finite: bool,
 }
 
+/// A division of all keypoints into tracks.
 struct Partition<'a> {
     links: &'a Links,
     /// Each track's keypoints, by photo. Some tracks are empty.
     tracks: Vec<BTreeMap<usize, usize>>,
+    /// For each keypoint of each photo, its index in `tracks`.
     track_of: Vec<Vec<usize>>,
 }
 
@@ -56,47 +65,68 @@ impl Links {
     }
 
     /// The tracks through two photos or more, in the order of their first keypoints.
-    pub fn tracks(&self) -> Result<Vec<Vec<Option<usize>>>> {
-        ensure!(self.all_finite, "the model gave scores that are not finite");
-        let mut partition = Partition { links: self, tracks: Vec::new(), track_of: Vec::new() };
-        let mut strong = Vec::new();
-        for (photo, keypoints) in self.partners.iter().enumerate() {
-            partition
-                .track_of
-                .push(Vec::from_iter((partition.tracks.len()..).take(keypoints.len())));
-            for (keypoint, partners) in keypoints.iter().enumerate() {
-                partition.tracks.push(BTreeMap::from([(photo, keypoint)]));
-                let later = partners
-                    .iter()
-                    .filter(|(other, probability)| other[0] > photo && *probability > THRESHOLD);
-                strong.extend(
-                    later.map(|&(other, probability)| ([[photo, keypoint], other], probability)),
-                );
-            }
+    pub fn tracks(&self, monitor: &mut dyn Monitor) -> Result<Vec<Vec<Option<usize>>>> {
+        if !self.all_finite {
+            return Err(not_finite());
         }
-        strong.sort_by(|a, b| b.1.total_cmp(&a.1));
-        for _ in 0..PASSES {
-            let mut refused = BTreeSet::new();
-            for (nodes, _) in &strong {
-                partition.merge(
-                    nodes.map(|[photo, keypoint]| partition.track_of[photo][keypoint]),
-                    &mut refused,
-                );
+        let photos = self.partners.len();
+        let strong_links = self.strong_links();
+        let mut partition = Partition::singletons(self);
+        // In each pass, merging is one step, and so is each photo.
+        let share = |step: usize| step as f32 / (PASSES * (1 + photos)) as f32;
+        for first_step in (0..PASSES).map(|pass| pass * (1 + photos)) {
+            let mut tried = BTreeSet::new();
+            for slice in strong_links.chunks(MERGES_PER_SLICE) {
+                for nodes in slice {
+                    let tracks = nodes.map(|[photo, keypoint]| partition.track_of[photo][keypoint]);
+                    partition.merge(tracks, &mut tried);
+                }
+                monitor.progress(share(first_step))?;
             }
-            (0..self.partners.len()).try_for_each(|photo| partition.reassign(photo))?;
+            for photo in 0..photos {
+                let step = first_step + 1 + photo;
+                partition
+                    .reassign(photo, &mut Portion::new(monitor, share(step)..share(step + 1)))?;
+            }
         }
         let mut tracks =
             Vec::from_iter(partition.tracks.into_iter().filter(|track| track.len() > 1));
         tracks.sort();
-        Ok(tracks
-            .iter()
-            .map(|track| (0..self.partners.len()).map(|photo| track.get(&photo).copied()).collect())
-            .collect())
+        let by_photo =
+            |track: &BTreeMap<_, _>| (0..photos).map(|photo| track.get(&photo).copied()).collect();
+        Ok(tracks.iter().map(by_photo).collect())
+    }
+
+    /// The pairs of keypoints whose probability passes the threshold, the most probable first.
+    fn strong_links(&self) -> Vec<[Node; 2]> {
+        let mut strong = Vec::new();
+        for (photo, keypoints) in self.partners.iter().enumerate() {
+            for (keypoint, partners) in keypoints.iter().enumerate() {
+                for &(other, probability) in partners {
+                    if other[0] > photo && probability > THRESHOLD {
+                        strong.push(([[photo, keypoint], other], probability));
+                    }
+                }
+            }
+        }
+        strong.sort_by(|(_, a), (_, b)| b.total_cmp(a));
+        strong.into_iter().map(|(nodes, _)| nodes).collect()
     }
 }
 
-impl Partition<'_> {
-    /// What the aim gains when `track`, which lacks the node's photo, takes the node.
+impl<'a> Partition<'a> {
+    /// Puts each keypoint in a track of its own.
+    fn singletons(links: &'a Links) -> Self {
+        let mut tracks = Vec::new();
+        let mut track_of = Vec::new();
+        for (photo, keypoints) in links.partners.iter().enumerate() {
+            track_of.push(Vec::from_iter(tracks.len()..tracks.len() + keypoints.len()));
+            tracks.extend((0..keypoints.len()).map(|keypoint| BTreeMap::from([(photo, keypoint)])));
+        }
+        Self { links, tracks, track_of }
+    }
+
+    /// The rise in the objective if the node joins `track`, which has no keypoint of its photo.
     fn gain(&self, [photo, keypoint]: Node, track: usize) -> f32 {
         let members = &self.tracks[track];
         let partners = self.links.partners[photo][keypoint].iter();
@@ -107,11 +137,12 @@ impl Partition<'_> {
             - THRESHOLD * compared.count() as f32
     }
 
-    /// `refused` remembers pairs of tracks, at their sizes, so that none is weighed twice.
-    fn merge(&mut self, mut pair: [usize; 2], refused: &mut BTreeSet<[(usize, usize); 2]>) {
+    /// Merges two tracks if that raises the objective. `tried` holds the pairs of tracks that have
+    /// been weighed, with their sizes at the time, so that no pair is weighed twice.
+    fn merge(&mut self, mut pair: [usize; 2], tried: &mut BTreeSet<[(usize, usize); 2]>) {
         pair.sort_by_key(|&track| (self.tracks[track].len(), track));
         let [small, large] = pair;
-        if small == large || !refused.insert(pair.map(|track| (track, self.tracks[track].len()))) {
+        if small == large || !tried.insert(pair.map(|track| (track, self.tracks[track].len()))) {
             return;
         }
         let members = || self.tracks[small].iter();
@@ -126,13 +157,16 @@ impl Partition<'_> {
     }
 
     /// Takes a photo's keypoints out of their tracks, and gives them the best ones.
-    fn reassign(&mut self, photo: usize) -> Result<()> {
+    fn reassign(&mut self, photo: usize, monitor: &mut dyn Monitor) -> Result<()> {
         let partners = &self.links.partners[photo];
         for &track in &self.track_of[photo] {
             self.tracks[track].remove(&photo);
         }
         let mut gains = BTreeMap::new();
         for (keypoint, partners) in partners.iter().enumerate() {
+            if keypoint.is_multiple_of(KEYPOINTS_PER_SLICE) {
+                monitor.progress(0.0)?;
+            }
             for track in partners.iter().map(|&([other, index], _)| self.track_of[other][index]) {
                 gains
                     .entry((keypoint, track))
@@ -140,16 +174,15 @@ impl Partition<'_> {
             }
         }
         gains.retain(|_, gain| *gain > 0.0);
-        let open = Vec::from_iter(BTreeSet::from_iter(gains.keys().map(|&(_, track)| track)));
-        let mut scores = vec![0.0; partners.len() * open.len()];
+        let candidates = Vec::from_iter(BTreeSet::from_iter(gains.keys().map(|&(_, track)| track)));
+        let mut scores = vec![0.0; partners.len() * candidates.len()];
         for ((keypoint, track), gain) in gains {
-            scores[keypoint * open.len() + open.partition_point(|&other| other < track)] = gain;
+            let column = candidates.partition_point(|&other| other < track);
+            scores[keypoint * candidates.len() + column] = gain;
         }
         let mut chosen = vec![None; partners.len()];
-        if !open.is_empty() {
-            for [keypoint, column] in assign(&scores, open.len(), Some(0.0))? {
-                chosen[keypoint] = Some(open[column]);
-            }
+        for [keypoint, column] in assign_monitored(&scores, candidates.len(), Some(0.0), monitor)? {
+            chosen[keypoint] = Some(candidates[column]);
         }
         for (keypoint, track) in chosen.into_iter().enumerate() {
             let track = track.unwrap_or_else(|| {
@@ -185,9 +218,10 @@ mod tests {
             links.add([photo, 3], [([0, 0], 0.8)].into_iter());
             links.add([photo, 4], [([1, 0], if photo == 0 { 0.7 } else { 0.0 })].into_iter());
         }
-        let [first, second] = [Some(0), Some(1)];
+        let first = Some(0);
+        let second = Some(1);
         assert_eq!(
-            links.tracks()?,
+            links.tracks(&mut ())?,
             [
                 [first, first, first, first, None, first],
                 [second, second, second, None, None, second]
@@ -207,7 +241,7 @@ mod tests {
                     .map(|cell| ([cell / counts[b], cell % counts[b]], rng.random()));
                 links.add([a, b], cells);
             }
-            let tracks = links.tracks()?;
+            let tracks = links.tracks(&mut ())?;
             assert!(!tracks.is_empty());
             for photo in 0..5 {
                 let used = Vec::from_iter(tracks.iter().filter_map(|track| track[photo]));

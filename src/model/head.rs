@@ -64,7 +64,25 @@ impl Head {
     }
 
     pub fn forward(&self, batch: &PairBatch, training: Option<&Training>) -> Result<Prediction> {
+        self.forward_in_steps(batch, training, &mut |_| Ok(()))
+    }
+
+    /// [`Self::forward`], which calls `between_steps` with the share of the work that is done, and
+    /// stops at its first error. A large pair takes long enough for a caller to need that.
+    pub fn forward_in_steps<E: From<candle_core::Error>>(
+        &self,
+        batch: &PairBatch,
+        training: Option<&Training>,
+        between_steps: &mut dyn FnMut(f32) -> std::result::Result<(), E>,
+    ) -> std::result::Result<Prediction, E> {
         let config = &self.config;
+        // The setup is one step, and each round is three: embedding, scoring and normalising.
+        let step_count = 1 + 3 * self.rounds.len();
+        let mut steps_done = 0;
+        let mut end_step = || {
+            steps_done += 1;
+            between_steps(steps_done as f32 / step_count as f32)
+        };
         let every_round = training.is_some_and(|training| training.every_round);
         let sinkhorn = if self.fused { fused_sinkhorn } else { sinkhorn };
         let normalise = |scores: &Tensor| sinkhorn(scores, &batch.marginals, config.sinkhorn_steps);
@@ -88,6 +106,7 @@ impl Head {
             Ok((belief, gate))
         };
 
+        end_step()?;
         let (mut belief, mut gate) = observe(normalise(&scores)?)?;
         let mut results = Vec::new();
         for (index, round) in self.rounds.iter().enumerate() {
@@ -95,7 +114,9 @@ impl Head {
                 (belief, gate) = observe(belief.matrix.detach())?;
             }
             x = round.embed(&x, &belief, &gate, layout.as_ref())?;
+            end_step()?;
             let mut scores = round.score(&x, &belief, layout.as_ref(), config.tau)?;
+            end_step()?;
             let is_last = index + 1 == self.rounds.len();
             if is_last && training.is_none() {
                 let Calibration { all_matched, allow_unmatched } = self.calibration;
@@ -110,6 +131,7 @@ impl Head {
                     belief.matrix.clone()
                 });
             }
+            end_step()?;
         }
         let matrix = results.pop().unwrap_or(belief.matrix);
         Ok(Prediction { matrix, entropy: belief.doubt, earlier: results })

@@ -34,9 +34,7 @@ impl Task {
         match self {
             Self::Match(pair) => 1 + head(&pair.source).max(head(&pair.target)),
             Self::Transfer(source, _) => TRANSFER_COST + head(source),
-            Self::Set(scenes) => {
-                scenes.iter().map(|scene| 1 + scenes.len() * head(scene)).sum::<usize>().div_ceil(2)
-            }
+            Self::Set(scenes) => crate::matching::set_cost(scenes).ordinary_pairs(),
         }
     }
 }
@@ -109,7 +107,8 @@ impl Engine for CheckedMatcher {
         let pairs = tasks
             .iter()
             .filter_map(|task| if let Task::Match(pair) = task { Some(pair) } else { None });
-        let (soft, pair_times) = self.matcher.soft_batch(&Vec::from_iter(pairs))?;
+        let mut pair_times = StageTimes::default();
+        let soft = self.matcher.soft_batch(&Vec::from_iter(pairs), &mut pair_times)?;
         let mut soft = soft.into_iter();
         let run = |task: &&Task| {
             let mut times = StageTimes::default();
@@ -121,7 +120,9 @@ impl Engine for CheckedMatcher {
                 Task::Transfer(source, target) => {
                     Product::Transfer(self.matcher.timed_transfer(source, target, &mut times)?)
                 }
-                Task::Set(scenes) => Product::Set(self.matcher.timed_set(scenes, &mut times)?),
+                Task::Set(scenes) => {
+                    Product::Set(self.matcher.match_set_monitored(scenes, &mut times)?)
+                }
             };
             Ok((product, times))
         };

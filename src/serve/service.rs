@@ -69,7 +69,7 @@ pub struct Answer {
     pub timing: String,
 }
 
-#[derive(Serialize, utoipa::ToSchema)]
+#[derive(Serialize)]
 pub struct Info {
     pub version: &'static str,
     #[serde(flatten)]
@@ -223,7 +223,7 @@ impl Service {
             Product::Set(tracks) => return Ok(Reply::Set(tracks)),
         };
         let is_small = soft.cell_count() <= INLINE_CELLS;
-        let decide = move || soft.decide().map_err(ApiError::internal);
+        let decide = move || soft.decide(&mut ()).map_err(ApiError::internal);
         let matching = if is_small { decide() } else { blocking(ticket, decide).await }?;
         if !matching.matches.is_empty() {
             let total: f32 = matching.matches.iter().map(|found| found.entropy).sum();

@@ -2,7 +2,8 @@
 
 use std::sync::LazyLock;
 
-use edsgm::matching::{Matcher, Matching};
+use edsgm::Error;
+use edsgm::matching::{FeaturePair, Matcher, Matching};
 use edsgm::ops::Precision;
 use edsgm::scene::Point;
 use edsgm::store::{DEFAULT_MODEL, Runtime};
@@ -160,4 +161,57 @@ fn the_most_keypoints_are_matched_across_a_turn() {
         .filter(|(source, target)| source == target)
         .count();
     assert!(right > 1945, "{right} of 2048");
+}
+
+#[test]
+fn kept_features_give_the_same_matches_and_tracks_but_only_with_their_own_matcher() {
+    let pair = pair(&MATCHER, examples().each_ref(), true);
+    let source = MATCHER.describe(&pair.source).unwrap();
+    let target = MATCHER.describe(&pair.target).unwrap();
+    let described = [FeaturePair { source: &source, target: &target, options: pair.options }];
+    assert_eq!(
+        MATCHER.match_features(&described, &mut ()).unwrap(),
+        [MATCHER.match_pair(&pair).unwrap()]
+    );
+    assert_eq!(
+        MATCHER.track_features(&[&source, &target], &mut ()).unwrap(),
+        MATCHER.match_set(&[pair.source, pair.target]).unwrap()
+    );
+    assert!(matches!(PAPER.match_features(&described, &mut ()), Err(Error::Model(_))));
+    assert!(matches!(PAPER.track_features(&[&source, &target], &mut ()), Err(Error::Model(_))));
+}
+
+#[test]
+fn a_large_pair_and_a_set_report_rising_progress_and_stop_when_cancelled() {
+    let describe = |count| {
+        let example = examples()[0].with(&random_points(6, count));
+        MATCHER.describe(&example.scene(MATCHER.info().image_size)).unwrap()
+    };
+    let large = describe(600);
+    let small = describe(20);
+    let pair = [FeaturePair { source: &large, target: &small, options: Default::default() }];
+    let run = |as_set: bool, monitor: &mut dyn edsgm::Monitor| match as_set {
+        true => MATCHER.track_features(&[&small; 13], monitor).map(drop),
+        false => MATCHER.match_features(&pair, monitor).map(drop),
+    };
+    for as_set in [false, true] {
+        let mut shares = Vec::new();
+        let mut record = |done| {
+            shares.push(done);
+            Ok(())
+        };
+        run(as_set, &mut record).unwrap();
+        assert!(shares.len() > 9 && shares.is_sorted(), "{shares:?}");
+        assert!(shares[0] >= 0.0 && (0.9..=1.0).contains(&shares[shares.len() - 1]), "{shares:?}");
+
+        for last_call in [1, shares.len() / 2, shares.len()] {
+            let mut calls = 0;
+            let mut cancel = |_| {
+                calls += 1;
+                if calls < last_call { Ok(()) } else { Err(Error::Cancelled) }
+            };
+            assert!(matches!(run(as_set, &mut cancel), Err(Error::Cancelled)));
+            assert_eq!(calls, last_call);
+        }
+    }
 }

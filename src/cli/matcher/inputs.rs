@@ -51,7 +51,7 @@ impl Inputs {
     }
 
     pub fn matcher(&self) -> Result<Matcher> {
-        Matcher::new(&self.saved, &self.runtime)
+        Ok(Matcher::new(&self.saved, &self.runtime)?)
     }
 
     /// Errors name the file.

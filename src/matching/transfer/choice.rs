@@ -50,7 +50,7 @@ impl Choices {
         };
         let mut choices = vec![Vec::new(); heats.len()];
         for ([node, candidate], probability) in
-            soft_matchings(model, &[pair])?.iter().flat_map(|soft| soft.cells())
+            soft_matchings(model, &[pair], &mut ())?.iter().flat_map(|soft| soft.cells())
         {
             choices[node]
                 .extend((probability > 0.01).then_some((candidates[candidate], probability)));

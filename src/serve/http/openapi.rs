@@ -6,21 +6,9 @@ use utoipa::{OpenApi, ToSchema};
 use super::error::Failure;
 use super::json::{MatchRequest, SetRequest, TransferRequest};
 use super::{Call, Health};
-use crate::matching::{Matching, Tracks, Transfer};
-use crate::serve::service::Info;
 
 #[derive(OpenApi)]
-#[openapi(components(schemas(
-    MatchRequest,
-    TransferRequest,
-    SetRequest,
-    Matching,
-    Transfer,
-    Tracks,
-    Info,
-    Health,
-    Failure
-)))]
+#[openapi(components(schemas(MatchRequest, TransferRequest, SetRequest, Health, Failure)))]
 struct Schemas;
 
 const FAILURES: [(u16, &str); 9] = [
@@ -49,14 +37,19 @@ pub fn document() -> Value {
     let text = json!({"200": {"description": "The metrics.", "content": {"text/plain": {"schema": {"type": "string"}}}}});
 
     let mut document = json!(Schemas::openapi());
+    let answers: Map<String, Value> =
+        serde_json::from_str(include_str!("schemas.json")).unwrap_or_default();
+    for (name, schema) in answers {
+        document["components"]["schemas"][name] = schema;
+    }
     document["info"] = json!({"title": "edsgm", "version": env!("CARGO_PKG_VERSION"), "description": env!("CARGO_PKG_DESCRIPTION")});
     document["components"]["securitySchemes"] =
         json!({"key": {"type": "http", "scheme": "bearer"}});
     document["paths"] = json!({
-        "/match": post("match", "Match the keypoints of two photos", Call::Match, schema::<MatchRequest>(), schema::<Matching>()),
-        "/transfer": post("transfer", "Find the source's keypoints in a photo that has none", Call::Transfer, schema::<TransferRequest>(), schema::<Transfer>()),
-        "/match/set": post("matchSet", "Find cycle-consistent tracks through many photos", Call::Set, schema::<SetRequest>(), schema::<Tracks>()),
-        "/info": get("info", "What is serving, and its limits", responses(schema::<Info>(), |status| [401, 503].contains(&status))),
+        "/match": post("match", "Match the keypoints of two photos", Call::Match, schema::<MatchRequest>(), named_schema("Matching")),
+        "/transfer": post("transfer", "Find the source's keypoints in a photo that has none", Call::Transfer, schema::<TransferRequest>(), named_schema("Transfer")),
+        "/match/set": post("matchSet", "Find cycle-consistent tracks through many photos", Call::Set, schema::<SetRequest>(), named_schema("Tracks")),
+        "/info": get("info", "What is serving, and its limits", responses(named_schema("Info"), |status| [401, 503].contains(&status))),
         "/healthz": get("health", "Whether the server is alive", probe()),
         "/readyz": get("readiness", "Whether the server is ready for work", probe()),
         "/metrics": get("metrics", "Prometheus metrics", text),
@@ -66,7 +59,11 @@ pub fn document() -> Value {
 }
 
 fn schema<T: ToSchema>() -> Value {
-    json!({"schema": {"$ref": format!("#/components/schemas/{}", T::name())}})
+    named_schema(&T::name())
+}
+
+fn named_schema(name: &str) -> Value {
+    json!({"schema": {"$ref": format!("#/components/schemas/{name}")}})
 }
 
 fn responses(success: Value, may_fail_with: impl Fn(u16) -> bool) -> Value {

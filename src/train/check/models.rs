@@ -15,7 +15,7 @@ const MOST_ROW_ERROR: f32 = 0.2;
 const BATCHES: [(usize, usize); 4] = [(1, 1), (10, 3), (100, 1), (300, 1)];
 
 pub fn check(name: &str, runtime: &Runtime, most_pairs: usize, report: &mut Report) {
-    let load = |runtime: &Runtime| Matcher::new(&SavedModel::open(name)?, runtime);
+    let load = |runtime: &Runtime| anyhow::Ok(Matcher::new(&SavedModel::open(name)?, runtime)?);
     let (matcher, reference) =
         match load(runtime).and_then(|matcher| Ok((matcher, load(&runtime.reference())?))) {
             Ok(both) => both,
@@ -34,7 +34,8 @@ pub fn check(name: &str, runtime: &Runtime, most_pairs: usize, report: &mut Repo
     record(
         "the built-in pair",
         Reference::of(&matcher)
-            .and_then(|found| Ok(1.0 - found.agrees_with(&Reference::of(&reference)?)?)),
+            .and_then(|found| Ok(1.0 - found.agrees_with(&Reference::of(&reference)?)?))
+            .map_err(Into::into),
         0.03,
     );
     // Past the largest CUDA graph.
@@ -102,7 +103,7 @@ fn time(matcher: &Matcher, pairs: usize) -> Result<Duration> {
         (built_in_pair(matcher.info().image_size, Some(10))?, Instant::now(), Vec::new());
     while times.len() < 3 || start.elapsed() < Duration::from_millis(500) {
         let run = Instant::now();
-        matcher.soft_batch(&vec![&pair; pairs])?;
+        matcher.soft_batch(&vec![&pair; pairs], &mut ())?;
         times.push(run.elapsed());
     }
     times.remove(0);
