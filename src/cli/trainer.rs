@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::{Args, Parser};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -197,8 +197,7 @@ impl Eval {
         show(&evaluation, self.json)?;
         if let Some(path) = &self.report {
             let page = eval::html_report(&evaluation, &read_history(&self.model)?)?;
-            std::fs::write(path, page)
-                .with_context(|| format!("cannot write {}", path.display()))?;
+            crate::files::write_atomically(path, page.as_bytes())?;
         }
         Ok(())
     }
@@ -248,9 +247,7 @@ impl Inspect {
         print(&inspect::summary(&dataset)?)?;
         ensure!(!dataset.objects.is_empty(), "{} has no usable object", self.data.display());
         if let Some(path) = &self.sheet {
-            inspect::sheet(&dataset)?
-                .save(path)
-                .with_context(|| format!("cannot write {}", path.display()))?;
+            crate::draw::save(&inspect::sheet(&dataset)?, path)?;
         }
         Ok(())
     }

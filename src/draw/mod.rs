@@ -1,12 +1,16 @@
 //! Pictures of keypoints and matches.
 
 mod names;
+mod pen;
 
-use anyhow::{Context, Result};
-use image::{DynamicImage, RgbImage, RgbaImage, imageops};
-use tiny_skia::{FillRule, Paint, PathBuilder, PixmapMut, Stroke, Transform};
+use std::io::{self, Cursor};
+use std::path::Path;
 
+use image::{DynamicImage, ImageFormat, RgbImage, RgbaImage, imageops};
+
+use self::pen::Pen;
 use crate::scene::{Photo, Point, Rect};
+use crate::{Error, Result, files};
 
 pub type Colour = [u8; 3];
 
@@ -14,6 +18,7 @@ pub const GREEN: Colour = [30, 210, 70];
 pub const RED: Colour = [235, 45, 45];
 const YELLOW: Colour = [250, 205, 30];
 const WHITE: Colour = [255; 3];
+/// The pixels between two panels.
 const GAP: u32 = 8;
 
 /// A picture, and keypoints in its pixels.
@@ -43,27 +48,27 @@ impl Panel {
     }
 }
 
-/// Both photos side by side. Links run, by their confidence, from green (sure) through yellow to red.
+/// Writes a picture whole or not at all, in the format that the file's extension names.
+pub fn save(picture: &RgbImage, path: &Path) -> Result<()> {
+    let mut bytes = Cursor::new(Vec::new());
+    ImageFormat::from_path(path)
+        .and_then(|format| picture.write_to(&mut bytes, format))
+        .map_err(|error| Error::io("write", path)(io::Error::other(error)))?;
+    files::write_atomically(path, bytes.get_ref())
+}
+
+/// Both photos side by side. Each link between their points has the colour of its confidence.
 pub fn matching(
     panels: &[Panel; 2],
     links: impl Iterator<Item = ([usize; 2], f32)>,
 ) -> Result<RgbImage> {
-    let colour = |confidence: f32| {
-        let (from, to, share) = if confidence < 0.5 {
-            (RED, YELLOW, 2.0 * confidence)
-        } else {
-            (YELLOW, GREEN, 2.0 * confidence - 1.0)
-        };
-        std::array::from_fn(|c| {
-            (f32::from(from[c]) * (1.0 - share) + f32::from(to[c]) * share) as u8
-        })
-    };
-    pair(panels, &Vec::from_iter(links.map(|(link, confidence)| (link, colour(confidence)))))
+    let links = links.map(|(link, confidence)| (link, confidence_colour(confidence)));
+    pair(panels, &Vec::from_iter(links))
 }
 
 /// Two panels side by side, with a line for each link between their points.
 pub fn pair(panels: &[Panel; 2], links: &[([usize; 2], Colour)]) -> Result<RgbImage> {
-    let (mut canvas, points) = lay_out(panels, 2);
+    let Layout { mut canvas, points } = Layout::new(panels, 2);
     let mut pen = Pen::new(&mut canvas, points[0].len().max(points[1].len()))?;
     points.iter().flatten().for_each(|&point| pen.dot(point, WHITE));
     for &([source, target], colour) in links {
@@ -71,92 +76,69 @@ pub fn pair(panels: &[Panel; 2], links: &[([usize; 2], Colour)]) -> Result<RgbIm
         pen.line(ends, colour);
         ends.into_iter().for_each(|end| pen.dot(end, colour));
     }
-    for (name, &point) in
-        panels.iter().zip(&points).flat_map(|(panel, points)| panel.names.iter().zip(points))
-    {
-        names::write(&mut canvas, name, point)?;
-    }
-    Ok(DynamicImage::from(canvas).into_rgb8())
+    with_names(canvas, panels, &points)
 }
 
 /// Panels in rows of `columns`. Each point takes a colour from its label in `labels`.
 pub fn sheet(panels: &[Panel], labels: &[Vec<u32>], columns: usize) -> Result<RgbImage> {
-    let (mut canvas, points) = lay_out(panels, columns);
+    let Layout { mut canvas, points } = Layout::new(panels, columns);
     let mut pen = Pen::new(&mut canvas, 1)?;
     for (&point, &label) in points.iter().flatten().zip(labels.iter().flatten()) {
         // Hues a golden angle apart stay distinct for any number of labels.
-        let wave = |phase: f32| (127.5 + 127.5 * (2.4 * label as f32 + phase).cos()) as u8;
-        pen.dot(point, [0.0, 2.1, 4.2].map(wave));
+        let channel = |phase: f32| (127.5 + 127.5 * (2.4 * label as f32 + phase).cos()) as u8;
+        pen.dot(point, [0.0, 2.1, 4.2].map(channel));
     }
     Ok(DynamicImage::from(canvas).into_rgb8())
 }
 
-/// Gives the joined picture, and each panel's points on it.
-fn lay_out(panels: &[Panel], columns: usize) -> (RgbaImage, Vec<Vec<Point>>) {
-    let row_width =
-        |row: &[Panel]| row.iter().map(|panel| panel.image.width() + GAP).sum::<u32>() - GAP;
-    let width = panels.chunks(columns).map(row_width).max().unwrap_or(1);
-    let pitch = panels.iter().map(|panel| panel.image.height()).max().unwrap_or(1) + GAP;
-    let mut canvas = RgbImage::from_pixel(
-        width,
-        pitch * panels.len().div_ceil(columns).max(1) as u32 - GAP,
-        WHITE.into(),
-    );
-    let mut points = Vec::new();
-    for (row, top) in panels.chunks(columns).zip((0..).step_by(pitch as usize)) {
-        let mut left = 0;
-        for panel in row {
-            imageops::replace(&mut canvas, &panel.image, left, top);
-            points.push(
-                panel.points.iter().map(|[x, y]| [x + left as f32, y + top as f32]).collect(),
-            );
-            left += i64::from(panel.image.width() + GAP);
-        }
+/// Red for a confidence of 0, yellow for 0.5 and green for 1.
+fn confidence_colour(confidence: f32) -> Colour {
+    let mix = |from: Colour, to: Colour, share: f32| {
+        std::array::from_fn(|channel| {
+            (f32::from(from[channel]) * (1.0 - share) + f32::from(to[channel]) * share) as u8
+        })
+    };
+    if confidence < 0.5 {
+        mix(RED, YELLOW, 2.0 * confidence)
+    } else {
+        mix(YELLOW, GREEN, 2.0 * confidence - 1.0)
     }
-    (DynamicImage::from(canvas).into_rgba8(), points)
 }
 
-struct Pen<'a> {
-    pixmap: PixmapMut<'a>,
-    width: f32,
-}
-
-impl<'a> Pen<'a> {
-    /// The more points there are, the finer the pen.
-    fn new(canvas: &'a mut RgbaImage, points: usize) -> Result<Self> {
-        let (width, height) = canvas.dimensions();
-        let pixmap = PixmapMut::from_bytes(canvas, width, height)
-            .context("the picture is too large to draw")?;
-        Ok(Self { pixmap, width: (12.0 / (points as f32).sqrt()).clamp(0.5, 2.0) })
-    }
-
-    fn line(&mut self, [[x0, y0], [x1, y1]]: [Point; 2], colour: Colour) {
-        let mut path = PathBuilder::new();
-        path.move_to(x0, y0);
-        path.line_to(x1, y1);
-        if let Some(path) = path.finish() {
-            let stroke = Stroke { width: self.width, ..Stroke::default() };
-            self.pixmap.stroke_path(&path, &paint(colour), &stroke, Transform::identity(), None);
+fn with_names(mut canvas: RgbaImage, panels: &[Panel], points: &[Vec<Point>]) -> Result<RgbImage> {
+    for (panel, points) in panels.iter().zip(points) {
+        for (name, &point) in panel.names.iter().zip(points) {
+            names::write(&mut canvas, name, point)?;
         }
     }
+    Ok(DynamicImage::from(canvas).into_rgb8())
+}
 
-    fn dot(&mut self, [x, y]: Point, colour: Colour) {
-        for (radius, colour) in [(2.4, [0; 3]), (1.8, colour)] {
-            if let Some(path) = PathBuilder::from_circle(x, y, radius * self.width) {
-                self.pixmap.fill_path(
-                    &path,
-                    &paint(colour),
-                    FillRule::Winding,
-                    Transform::identity(),
-                    None,
-                );
+/// Panels joined into one picture.
+struct Layout {
+    canvas: RgbaImage,
+    /// Each panel's points, in pixels of the canvas.
+    points: Vec<Vec<Point>>,
+}
+
+impl Layout {
+    fn new(panels: &[Panel], columns: usize) -> Self {
+        let row_width =
+            |row: &[Panel]| row.iter().map(|panel| panel.image.width() + GAP).sum::<u32>() - GAP;
+        let width = panels.chunks(columns).map(row_width).max().unwrap_or(1);
+        let row_height = panels.iter().map(|panel| panel.image.height()).max().unwrap_or(1) + GAP;
+        let height = row_height * panels.len().div_ceil(columns).max(1) as u32 - GAP;
+        let mut canvas = RgbImage::from_pixel(width, height, WHITE.into());
+        let mut points = Vec::new();
+        for (row, top) in panels.chunks(columns).zip((0..).step_by(row_height as usize)) {
+            let mut left = 0;
+            for panel in row {
+                imageops::replace(&mut canvas, &panel.image, left, top);
+                let moved = panel.points.iter().map(|[x, y]| [x + left as f32, y + top as f32]);
+                points.push(moved.collect());
+                left += i64::from(panel.image.width() + GAP);
             }
         }
+        Self { canvas: DynamicImage::from(canvas).into_rgba8(), points }
     }
-}
-
-fn paint([red, green, blue]: Colour) -> Paint<'static> {
-    let mut paint = Paint::default();
-    paint.set_color_rgba8(red, green, blue, 255);
-    paint
 }

@@ -1,18 +1,25 @@
 //! A photo with keypoints: decoding, checks, the crop and the graph.
 
+mod decode;
 mod examples;
+mod folder;
 mod graph;
-mod jpeg;
+mod levels;
+mod limits;
 mod overview;
 mod photo;
+mod pixels;
 mod rect;
 mod resize;
 
 pub use examples::{EXAMPLES, Example};
+pub(crate) use folder::{DRAWINGS_MARK, find_photos};
 pub use graph::Graph;
 use image::RgbImage;
+pub use limits::Limits;
 pub use overview::Overview;
 pub use photo::Photo;
+pub use pixels::{Pixels, Samples};
 pub use rect::Rect;
 pub use resize::resize;
 
@@ -28,21 +35,6 @@ pub fn distance([x0, y0]: Point, [x1, y1]: Point) -> f32 {
 
 /// How far outside the photo a keypoint may lie, as a share of that side.
 const OVERHANG: f32 = 0.05;
-
-/// The largest input that is accepted.
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// The most megapixels in a photo.
-    pub max_megapixels: u32,
-    /// The most keypoints on a photo.
-    pub max_keypoints: usize,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { max_megapixels: 120, max_keypoints: 2048 }
-    }
-}
 
 /// What the model sees of one photo: a square crop, and the keypoints on it.
 #[derive(Clone, Debug)]

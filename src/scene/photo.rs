@@ -1,79 +1,102 @@
-//! An encoded photo: its header first, its pixels on demand.
+//! A photo: its size at once, and its pixels on demand.
 
-use std::borrow::Cow;
-use std::io::Cursor;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
 
 use image::metadata::Orientation;
-use image::{
-    DynamicImage, GenericImageView, ImageDecoder, ImageError, ImageFormat, ImageReader, Rgb,
-    RgbImage,
-};
+use image::{DynamicImage, RgbImage};
 
+use super::decode::{self, Decoded, Format, Header};
 use super::resize::resize;
-use super::{Limits, Point, Rect, jpeg};
+use super::{Limits, Pixels, Point, Rect};
 use crate::{Error, Fault, Part, Result};
 
-/// JPEG's own limit. Resizing takes memory for each row and column, however thin the photo.
-const LONGEST_SIDE: u32 = 65_535;
-/// What decoding may take for each pixel of the limit. Deeper photos have to be smaller.
-const MOST_BYTES_PER_PIXEL: u64 = 12;
+/// The memory that resizing takes for each row or column of a photo, for a crop of 1,024 pixels a side.
+const RESIZING_BYTES_PER_LINE: u64 = 3 * 1024 + 64;
 
-/// A photo whose header has been read and found within the limits.
+/// A photo that is within the [`Limits`]. It comes from a file, from encoded bytes or from pixels.
+/// Cloning it copies no data.
 #[derive(Clone)]
 pub struct Photo<'a> {
-    bytes: Cow<'a, [u8]>,
-    format: ImageFormat,
-    orientation: Orientation,
-    /// Width and height before the orientation is applied.
-    stored: [u32; 2],
-    /// While it is decoded.
-    bytes_per_pixel: u64,
+    content: Content<'a>,
+    header: Header,
+}
+
+#[derive(Clone)]
+enum Content<'a> {
+    Borrowed(Format, &'a [u8]),
+    Owned(Format, Arc<Vec<u8>>),
+    Decoded(Arc<RgbImage>),
+}
+
+impl Photo<'static> {
+    /// Reads a photo's file, and checks its header as [`Self::open`] does. A file that is not a
+    /// photo, or is too large for one, is refused by its first bytes and its length.
+    pub fn read(path: impl AsRef<Path>, limits: &Limits) -> Result<Self> {
+        let path = path.as_ref();
+        let mut file = open_regular_file(path).map_err(Error::io("open", path))?;
+        let mut bytes = read_signature(&mut file).map_err(Error::io("read", path))?;
+        let format = Format::of(&bytes)?;
+        limits.check_file_length(file.metadata().map_err(Error::io("read", path))?.len())?;
+        file.read_to_end(&mut bytes).map_err(Error::io("read", path))?;
+        let header = decode::header(format, &bytes, limits)?;
+        Ok(Self { content: Content::Owned(format, Arc::new(bytes)), header })
+    }
+
+    /// A photo from pixels that are already decoded. It keeps a copy of them, in 8-bit RGB.
+    pub fn from_pixels(pixels: Pixels, limits: &Limits) -> Result<Self> {
+        let size = [pixels.width, pixels.height];
+        limits.check_size(size)?;
+        Ok(Self::from_rgb(pixels.into_rgb()?, Orientation::NoTransforms))
+    }
+
+    fn from_rgb(image: RgbImage, orientation: Orientation) -> Self {
+        let header = Header { size: image.dimensions().into(), orientation, pixel_memory: 0 };
+        Self { content: Content::Decoded(Arc::new(image)), header }
+    }
 }
 
 impl<'a> Photo<'a> {
+    /// Reads the header of a JPEG, PNG, WebP, TIFF, BMP or GIF file, and checks it against the limits.
     pub fn open(bytes: &'a [u8], limits: &Limits) -> Result<Self> {
-        let format = image::guess_format(bytes).ok().filter(ImageFormat::reading_enabled);
-        let format = format.ok_or_else(|| unknown_format(bytes))?;
-        let (stored @ [width, height], orientation, bytes_per_pixel) = header(bytes, format)?;
-        let (pixels, most) = (u64::from(width) * u64::from(height), limits.max_megapixels);
-        let most_pixels = u64::from(most) * 1_000_000;
-        let too_large = |fault: Fault, why: String| {
-            Err(fault.at(Part::Image, format!("a {width} × {height} photo {why}")))
-        };
-        if pixels == 0 {
-            Err(Error::damaged_image("it has no pixels"))
-        } else if pixels > most_pixels {
-            too_large(
-                Fault::TooManyPixels,
-                format!("is past the limit of {most} megapixels; scale it down"),
-            )
-        } else if width.max(height) > LONGEST_SIDE {
-            too_large(
-                Fault::SideTooLong,
-                format!(
-                    "is past the limit of {LONGEST_SIDE} pixels a side; crop it or scale it down"
-                ),
-            )
-        } else if pixels * bytes_per_pixel > most_pixels * MOST_BYTES_PER_PIXEL {
-            too_large(
-                Fault::TooManyPixels,
-                "of this depth takes too much memory; save it with 8 bits a channel".to_owned(),
-            )
-        } else {
-            Ok(Self { bytes: bytes.into(), format, orientation, stored, bytes_per_pixel })
-        }
+        let format = Format::of(bytes)?;
+        let header = decode::header(format, bytes, limits)?;
+        Ok(Self { content: Content::Borrowed(format, bytes), header })
     }
 
     /// The same photo with its own copy of the data, to keep after the caller's is gone.
     pub fn into_owned(self) -> Photo<'static> {
-        let Self { bytes, format, orientation, stored, bytes_per_pixel } = self;
-        Photo { bytes: bytes.into_owned().into(), format, orientation, stored, bytes_per_pixel }
+        let content = match self.content {
+            Content::Borrowed(format, bytes) => Content::Owned(format, Arc::new(bytes.to_vec())),
+            Content::Owned(format, bytes) => Content::Owned(format, bytes),
+            Content::Decoded(image) => Content::Decoded(image),
+        };
+        Photo { content, header: self.header }
+    }
+
+    /// The same photo, decoded at its full size. [`Self::crop`] decodes a file anew for each crop,
+    /// so this saves time where many are needed. The result holds three bytes for each pixel.
+    pub fn decoded(&self) -> Result<Photo<'static>> {
+        let content = Content::Decoded(self.pixels(1.0)?.image);
+        Ok(Photo { content, header: Header { pixel_memory: 0, ..self.header } })
     }
 
     /// The whole photo, as a viewer shows it.
     pub fn bounds(&self) -> Rect {
-        let [width, height] = self.turned(self.stored);
+        let [width, height] = self.turned(self.header.size);
         Rect::of_size(width, height)
+    }
+
+    /// The width and height of the pixels in the file, before the EXIF orientation is applied.
+    pub fn stored_size(&self) -> [u32; 2] {
+        self.header.size
+    }
+
+    /// The file's EXIF orientation, from 1 to 8. With 1, a viewer shows the pixels as they are stored.
+    pub fn exif_orientation(&self) -> u8 {
+        self.header.orientation.to_exif()
     }
 
     /// Keypoints that were labelled at another width and height would be in the wrong places.
@@ -83,9 +106,16 @@ impl<'a> Photo<'a> {
         Err(Fault::OutsidePhoto.at(Part::Image, format!("it was labelled as {x} × {y} pixels, but shows as {width} × {height}; use the photo that was labelled, at that size and orientation")))
     }
 
-    /// An upper estimate of the memory that [`Self::crop`] takes, in bytes.
+    /// An upper estimate of the memory that [`Self::crop`] takes beside its result, in bytes.
     pub fn decoding_cost(&self) -> u64 {
-        u64::from(self.stored[0]) * u64::from(self.stored[1]) * self.bytes_per_pixel
+        let file_length = match &self.content {
+            Content::Borrowed(_, bytes) => bytes.len(),
+            Content::Owned(_, bytes) => bytes.len(),
+            Content::Decoded(_) => 0,
+        };
+        let [width, height] = self.header.size;
+        let resizing = u64::from(width.max(height)) * RESIZING_BYTES_PER_LINE;
+        self.header.pixel_memory + decode::working_memory(file_length) + resizing
     }
 
     /// Decodes `area`, which lies within [`Self::bounds`], upright and resized to `size`.
@@ -93,32 +123,36 @@ impl<'a> Photo<'a> {
         // Cropping comes before turning, so that only the small result is turned.
         let area = Rect::extent(&[area.min, area.max].map(|corner| self.as_stored(corner)));
         let size = self.turned(size);
-        let (pixels, reduction) = if self.format == ImageFormat::Jpeg {
-            let spare = (area.size()[0] / size[0] as f32).min(area.size()[1] / size[1] as f32);
-            jpeg::decode(&self.bytes, spare)?
-        } else {
-            let decoded = DynamicImage::from_decoder(decoder(&self.bytes, self.format)?);
-            (on_white(decoded.map_err(undecodable)?), 1.0)
-        };
-        let area =
-            Rect { min: area.min.map(|v| v / reduction), max: area.max.map(|v| v / reduction) };
-        let mut crop = DynamicImage::from(resize(&pixels, area, size)?);
-        crop.apply_orientation(self.orientation);
+        let shrinkage = (area.size()[0] / size[0] as f32).min(area.size()[1] / size[1] as f32);
+        let Decoded { image, reduction } = self.pixels(shrinkage)?;
+        let area = Rect::from(area.corners().map(|coordinate| coordinate / reduction));
+        let mut crop = DynamicImage::from(resize(&image, area, size)?);
+        crop.apply_orientation(self.header.orientation);
         Ok(crop.into_rgb8())
     }
 
-    fn turned(&self, [a, b]: [u32; 2]) -> [u32; 2] {
+    /// The stored pixels, for a caller who will make them `shrinkage` times smaller.
+    fn pixels(&self, shrinkage: f32) -> Result<Decoded> {
+        match &self.content {
+            Content::Borrowed(format, bytes) => decode::pixels(*format, bytes, shrinkage),
+            Content::Owned(format, bytes) => decode::pixels(*format, bytes, shrinkage),
+            Content::Decoded(image) => Ok(Decoded { image: image.clone(), reduction: 1.0 }),
+        }
+    }
+
+    /// Swaps a width and a height if the orientation has a quarter turn.
+    fn turned(&self, [width, height]: [u32; 2]) -> [u32; 2] {
         use Orientation::*;
-        match self.orientation {
-            Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH => [b, a],
-            NoTransforms | Rotate180 | FlipHorizontal | FlipVertical => [a, b],
+        match self.header.orientation {
+            Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH => [height, width],
+            NoTransforms | Rotate180 | FlipHorizontal | FlipVertical => [width, height],
         }
     }
 
     /// Where a point of the upright photo lies in the stored pixels.
     fn as_stored(&self, [x, y]: Point) -> Point {
-        let [width, height] = self.stored.map(|side| side as f32);
-        match self.orientation {
+        let [width, height] = self.header.size.map(|side| side as f32);
+        match self.header.orientation {
             Orientation::NoTransforms => [x, y],
             Orientation::FlipHorizontal => [width - x, y],
             Orientation::FlipVertical => [x, height - y],
@@ -131,62 +165,17 @@ impl<'a> Photo<'a> {
     }
 }
 
-/// The stored width and height, the orientation, and the most bytes a pixel that decoding takes.
-fn header(bytes: &[u8], format: ImageFormat) -> Result<([u32; 2], Orientation, u64)> {
-    if format == ImageFormat::Jpeg {
-        return jpeg::header(bytes);
+/// Opening a named pipe would wait for a writer, and a device may never end.
+pub(super) fn open_regular_file(path: &Path) -> io::Result<File> {
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
     }
-    let mut decoder = decoder(bytes, format)?;
-    let decoded = u64::from(decoder.color_type().bytes_per_pixel());
-    // Beside the decoded pixels there is their RGB copy, or before that the decoder's own.
-    let beside = match format {
-        ImageFormat::Tiff => {
-            u64::from(decoder.original_color_type().bits_per_pixel().div_ceil(8)).max(3)
-        }
-        ImageFormat::WebP | ImageFormat::Gif => 8,
-        _ => 3,
-    };
-    Ok((decoder.dimensions().into(), decoder.orientation().map_err(undecodable)?, decoded + beside))
+    File::open(path)
 }
 
-fn decoder(bytes: &[u8], format: ImageFormat) -> Result<impl ImageDecoder> {
-    // The crate's default of 512 MiB would refuse legal 16-bit photos; this still bounds metadata.
-    let mut limits = image::Limits::default();
-    limits.max_alloc = Some(2 << 30);
-    let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
-    reader.limits(limits);
-    reader.into_decoder().map_err(undecodable)
-}
-
-/// Transparent pixels may hide any colour, so they count as the white that a viewer shows.
-fn on_white(image: DynamicImage) -> RgbImage {
-    if !image.color().has_alpha() {
-        return image.into_rgb8();
-    }
-    RgbImage::from_fn(image.width(), image.height(), |x, y| {
-        let [colour @ .., alpha] = image.get_pixel(x, y).0.map(u32::from);
-        Rgb(colour.map(|value| ((value * alpha + 255 * (255 - alpha)) / 255) as u8))
-    })
-}
-
-const FORMATS: &str = "JPEG, PNG, WebP, TIFF, BMP or GIF";
-
-fn undecodable(error: ImageError) -> Error {
-    match error {
-        ImageError::Unsupported(cause) => Fault::UnknownFormat
-            .at(Part::Image, format!("{cause}; save the photo as ordinary {FORMATS}")),
-        other => Error::damaged_image(other),
-    }
-}
-
-fn unknown_format(bytes: &[u8]) -> Error {
-    let cause = match bytes.get(4..12) {
-        Some(b"ftypavif" | b"ftypavis") => "AVIF photos are not read",
-        Some(b"ftypheic" | b"ftypheix" | b"ftyphevc" | b"ftypmif1" | b"ftypmsf1") => {
-            "HEIC photos are not read"
-        }
-        _ if bytes.is_empty() => "the image is empty",
-        _ => "this is not an image in a known format",
-    };
-    Fault::UnknownFormat.at(Part::Image, format!("{cause}; send {FORMATS}"))
+/// The first bytes of a file, which are enough to tell its format.
+pub(super) fn read_signature(file: &mut File) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take(Format::SIGNATURE_LENGTH).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }

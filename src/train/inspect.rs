@@ -58,5 +58,5 @@ pub fn sheet(dataset: &Dataset) -> Result<RgbImage> {
     });
     let labels: Vec<Vec<u32>> =
         samples.iter().map(|object| object.keypoints.keys().copied().collect()).collect();
-    draw::sheet(&panels.collect::<Result<Vec<_>>>()?, &labels, SHEET_COLUMNS)
+    Ok(draw::sheet(&panels.collect::<Result<Vec<_>>>()?, &labels, SHEET_COLUMNS)?)
 }

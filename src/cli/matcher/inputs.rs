@@ -1,10 +1,8 @@
 //! Photos and their keypoints, from the files that a command names.
 
-use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use walkdir::WalkDir;
+use anyhow::{Result, anyhow};
 
 use super::ModelFlags;
 use crate::Error;
@@ -15,14 +13,7 @@ use crate::matching::Matcher;
 use crate::scene::{Framing, Limits, Part, Photo, Rect, Scene};
 use crate::store::{Runtime, SavedModel};
 
-/// An empty file that marks a folder of our own drawings, which are not photos to work on.
-pub const DRAWINGS_MARK: &str = ".edsgm-drawings";
 const DRAWING_HEIGHT: u32 = 512;
-/// Some of these are not read, and are listed so that they are reported and not passed over.
-const PHOTO_EXTENSIONS: [&str; 13] = [
-    "jpg", "jpeg", "jpe", "jfif", "png", "webp", "tif", "tiff", "bmp", "gif", "heic", "heif",
-    "avif",
-];
 
 pub struct Inputs {
     saved: SavedModel,
@@ -56,9 +47,7 @@ impl Inputs {
 
     /// Errors name the file.
     pub fn with_photo<T>(&self, path: &Path, task: impl FnOnce(&Photo) -> Result<T>) -> Result<T> {
-        let bytes =
-            std::fs::read(path).with_context(|| format!("cannot open {}", path.display()))?;
-        let run = || task(&Photo::open(&bytes, &self.limits)?);
+        let run = || task(&Photo::read(path, &self.limits)?);
         run().map_err(|error| {
             error.downcast::<Error>().map_or_else(|other| other, |error| blame(path, &error))
         })
@@ -106,38 +95,10 @@ impl Inputs {
 }
 
 fn blame(file: &Path, error: &Error) -> anyhow::Error {
+    if let Error::Io { .. } = error {
+        return anyhow!("{error}");
+    }
     let part =
         if let Error::Input { part, .. } = error { format!(" ({part})") } else { String::new() };
     anyhow!("{}{part}: {}", file.display(), with_advice(error))
-}
-
-/// The files named, and the photos in and below the folders named, each once. Hidden files are passed over.
-pub fn photos(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let is_photo = |path: &Path| {
-        path.extension().is_some_and(|found| {
-            PHOTO_EXTENSIONS.iter().any(|known| found.eq_ignore_ascii_case(known))
-        })
-    };
-    let mut photos = Vec::new();
-    for path in paths {
-        let (before, entries) =
-            (photos.len(), WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter());
-        for entry in entries.filter_entry(|entry| {
-            let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
-            entry.depth() == 0 || !(is_hidden || entry.path().join(DRAWINGS_MARK).exists())
-        }) {
-            match entry {
-                Ok(entry)
-                    if entry.file_type().is_dir()
-                        || (entry.depth() > 0 && !is_photo(entry.path())) => {}
-                Ok(entry) => photos.push(entry.into_path()),
-                // Reading it will fail, and be reported.
-                Err(error) => photos.extend(error.path().map(Path::to_owned)),
-            }
-        }
-        ensure!(photos.len() > before, "{} holds no photos", path.display());
-    }
-    let mut seen = HashSet::new();
-    photos.retain(|photo| seen.insert(photo.canonicalize().unwrap_or_else(|_| photo.clone())));
-    Ok(photos)
 }

@@ -161,9 +161,7 @@ impl Match {
                 .matches
                 .iter()
                 .map(|found| ([found.source, found.target], found.confidence));
-            draw::matching(&[source?, target?], links)?
-                .save(path)
-                .with_context(|| format!("cannot write {}", path.display()))?;
+            draw::save(&draw::matching(&[source?, target?], links)?, path)?;
         }
         print(&serde_json::to_string(&Named::new(&matching, &keypoints))?)
     }

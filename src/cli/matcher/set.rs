@@ -7,9 +7,10 @@ use rayon::prelude::*;
 use serde_json::json;
 
 use super::ModelFlags;
-use super::inputs::{Inputs, SideFiles, photos};
+use super::inputs::{Inputs, SideFiles};
 use crate::cli::print;
 use crate::frontend::SetLimitFlags;
+use crate::scene::find_photos;
 
 const KEYPOINT_EXTENSIONS: [&str; 8] = ["json", "csv", "tsv", "txt", "JSON", "CSV", "TSV", "TXT"];
 
@@ -31,7 +32,7 @@ pub struct MatchSet {
 
 impl MatchSet {
     pub fn run(self) -> Result<()> {
-        let (inputs, images) = (Inputs::new(&self.model)?, photos(&self.images)?);
+        let (inputs, images) = (Inputs::new(&self.model)?, find_photos(&self.images)?.photos);
         self.limits.limits().check(images.len(), 0)?;
         let files = match &self.keypoints[..] {
             [] => images.iter().map(|image| beside(image)).collect::<Result<_>>()?,

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 
 use super::ModelFlags;
-use super::inputs::{DRAWINGS_MARK, Inputs, SideFiles, photos};
+use super::inputs::{Inputs, SideFiles};
 use super::labels::{Labelled, Labels};
 use crate::cli::keypoint_file::Keypoints;
 use crate::cli::pair_list::parse_box;
@@ -17,7 +17,7 @@ use crate::draw::{self, Panel};
 use crate::frontend::progress;
 use crate::matching::TransferredPoint;
 use crate::ops::each;
-use crate::scene::{Overview, Rect, Scene};
+use crate::scene::{DRAWINGS_MARK, Overview, Rect, Scene, find_photos};
 
 /// Photos decoded at once, for each core.
 const CHUNK: usize = 8;
@@ -62,7 +62,7 @@ pub struct Transfer {
 impl Transfer {
     pub fn run(self) -> Result<()> {
         ensure!((0.0..=1.0).contains(&self.min_confidence), "--min-confidence must be from 0 to 1");
-        let (inputs, targets) = (Inputs::new(&self.model)?, photos(&self.targets)?);
+        let (inputs, targets) = (Inputs::new(&self.model)?, find_photos(&self.targets)?.photos);
         let files = SideFiles {
             image: &self.source_image,
             keypoints: &self.source_keypoints,
@@ -123,8 +123,7 @@ impl Transfer {
 
         let coco = labels.to_coco(&matcher.info().model)?.to_string();
         match &self.out {
-            Some(path) => std::fs::write(path, coco)
-                .with_context(|| format!("cannot write {}", path.display()))?,
+            Some(path) => crate::files::write_atomically(path, coco.as_bytes())?,
             None => print(&coco)?,
         }
         eprintln!(
@@ -204,5 +203,5 @@ fn draw_photo(
     let stem = photo.path.file_stem().unwrap_or_default().to_string_lossy();
     let path = folder.join(format!("{id}-{stem:.60}.jpg"));
     let picture = draw::matching(&[source.clone(), inputs.panel(&photo.path, &keypoints)?], links)?;
-    picture.save(&path).with_context(|| format!("cannot write {}", path.display()))
+    Ok(draw::save(&picture, &path)?)
 }

@@ -98,7 +98,8 @@ pub fn side(
 }
 
 pub fn parse(call: Call, body: &[u8]) -> Result<Request, ApiError> {
-    let body = files::decode_text(body);
+    let body = files::decode_text(body)
+        .map_err(|error| Code::MalformedBody.because(format!("cannot read the body: {error}")))?;
     let decode = |name: &str, Side { image, keypoints, bbox }| {
         Ok::<_, ApiError>(side(name.to_owned(), decode_image(name, &image)?, keypoints, bbox))
     };

@@ -93,9 +93,12 @@ impl Form {
     }
 
     /// Forms send blank inputs too, which count as absent.
-    fn text(&self, name: &str, index: usize) -> Option<String> {
-        Some(files::decode_text(self.0.get(name)?.get(index)?).trim().to_owned())
-            .filter(|text| !text.is_empty())
+    fn text(&self, name: &str, index: usize) -> Result<Option<String>, ApiError> {
+        let Some(bytes) = self.0.get(name).and_then(|all| all.get(index)) else { return Ok(None) };
+        let text = files::decode_text(bytes).map_err(|error| {
+            Code::InvalidField.because(format!("cannot read `{name}`: {error}")).at(name)
+        })?;
+        Ok(Some(text.trim().to_owned()).filter(|text| !text.is_empty()))
     }
 
     fn side(
@@ -116,7 +119,7 @@ impl Form {
             .get(&*field("image"))
             .and_then(|images| images.get(index))
             .ok_or_else(|| missing("image"))?;
-        let keypoints = match self.text(&field("keypoints"), index) {
+        let keypoints = match self.text(&field("keypoints"), index)? {
             Some(text) => json::from_str(&text, &format!("{name}.keypoints"))?,
             None if call.form_fields().contains(&&*field("keypoints")) => {
                 return Err(missing("keypoints"));
@@ -124,13 +127,13 @@ impl Form {
             None => Vec::new(),
         };
         let bbox = self
-            .text(&field("bbox"), index)
+            .text(&field("bbox"), index)?
             .map(|text| json::from_str(&text, &format!("{name}.bbox")));
         Ok(json::side(name, image.clone(), keypoints, bbox.transpose()?.flatten()))
     }
 
     fn flag(&self, name: &str) -> Result<bool, ApiError> {
-        match self.text(name, 0).unwrap_or_default().to_lowercase().as_str() {
+        match self.text(name, 0)?.unwrap_or_default().to_lowercase().as_str() {
             "true" | "1" | "on" | "yes" => Ok(true),
             "false" | "0" | "off" | "no" | "" => Ok(false),
             _ => {

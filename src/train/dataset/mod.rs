@@ -84,7 +84,7 @@ impl Object {
 
     /// Runs `task` on the object's photo. Errors name the file.
     pub fn with_photo<T>(&self, task: impl FnOnce(&Photo) -> Result<T>) -> Result<T> {
-        let run = || task(&Photo::open(&std::fs::read(&self.photo)?, &Limits::default())?);
+        let run = || task(&Photo::read(&self.photo, &Limits::default())?);
         run().with_context(|| self.photo.display().to_string())
     }
 

@@ -78,9 +78,8 @@ impl RunFolder {
         let name = path.display();
         std::fs::create_dir_all(path).with_context(|| format!("cannot create {name}"))?;
         let is_leftover = |entry: &std::fs::DirEntry| {
-            [LOCK, FEATURES, &format!("{CHECKPOINT}.partial")]
-                .iter()
-                .any(|own| entry.file_name() == *own)
+            [LOCK, FEATURES].iter().any(|own| entry.file_name() == *own)
+                || files::is_temporary(&entry.path())
         };
         let has_checkpoint = path.join(CHECKPOINT).exists();
         ensure!(
