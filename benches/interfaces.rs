@@ -36,6 +36,7 @@ struct Side {
 }
 
 fn main() -> Result<()> {
+    rustls::crypto::ring::default_provider().install_default().ok();
     let (server, folder, matcher) = (
         Server::start()?,
         tempfile::tempdir()?,

@@ -22,18 +22,22 @@
 //! [`matching`], [`scene`] and [`store`] are the library's interface. The other modules serve the
 //! two binaries, and may change in any release.
 
+#[cfg(feature = "cli")]
 pub mod cli;
 pub mod draw;
 mod error;
 mod files;
+#[cfg(feature = "cli")]
 mod frontend;
 pub mod matching;
 pub mod model;
 mod monitor;
 pub mod ops;
 pub mod scene;
+#[cfg(feature = "cli")]
 pub mod serve;
 pub mod store;
+#[cfg(feature = "cli")]
 pub mod train;
 
 pub use error::{Error, Fault, Part, Result};

@@ -60,6 +60,7 @@ fn provider(endpoint: &str) -> Result<SdkTracerProvider> {
     );
     let url =
         format!("{}/v1/traces", endpoint.trim_end_matches('/').trim_end_matches("/v1/traces"));
+    crate::store::install_tls_provider();
     let exporter = SpanExporter::builder().with_http().with_endpoint(url).build()?;
     let name = std::env::var("OTEL_SERVICE_NAME").unwrap_or_else(|_| "edsgm".to_owned());
     Ok(SdkTracerProvider::builder()

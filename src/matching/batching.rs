@@ -6,7 +6,7 @@ use candle_core::{Device, Tensor};
 
 use super::cost::head_cells;
 use super::{MatchOptions, SoftMatching};
-use crate::model::{Head, Model, PairBatch, Side};
+use crate::model::{Head, Model, PairBatch, AttributedGraph};
 use crate::monitor::Portion;
 use crate::ops::each;
 use crate::{Monitor, Result, Stage};
@@ -22,7 +22,7 @@ const SMALL_NODES: usize = 64;
 /// A source and a target whose features are known.
 #[derive(Clone, Copy)]
 pub struct DescribedPair<'a> {
-    pub sides: [Side<'a>; 2],
+    pub sides: [AttributedGraph<'a>; 2],
     pub options: MatchOptions,
 }
 
@@ -30,7 +30,7 @@ pub struct DescribedPair<'a> {
 struct OrderedPair<'a> {
     /// The pair's place in the caller's list.
     index: usize,
-    sides: [Side<'a>; 2],
+    sides: [AttributedGraph<'a>; 2],
     options: MatchOptions,
     /// Whether the first side is the target.
     swapped: bool,
@@ -59,7 +59,7 @@ pub fn soft_matchings(
         let features = copy_to_cpu(&Vec::from_iter(features))?;
         let moved = small.iter().zip(features.chunks(2)).map(|(pair, features)| OrderedPair {
             sides: [0, 1]
-                .map(|side| Side { graph: pair.sides[side].graph, features: &features[side] }),
+                .map(|side| AttributedGraph { graph: pair.sides[side].graph, features: &features[side] }),
             ..*pair
         });
         let runner = HeadRunner { model, head, device: &Device::Cpu };
@@ -91,7 +91,7 @@ impl<'a> OrderedPair<'a> {
 }
 
 /// Orders two sides by their contents, smaller first, so that swapping the photos changes nothing.
-fn comes_after(a: Side, b: Side) -> Result<bool> {
+fn comes_after(a: AttributedGraph, b: AttributedGraph) -> Result<bool> {
     let keys = [a, b].map(|side| (side.graph.node_count(), &side.graph.shape, &side.graph.in_crop));
     Ok(match keys[0].partial_cmp(&keys[1]) {
         Some(Ordering::Equal) => a.features.to_vec2::<f32>()? > b.features.to_vec2::<f32>()?,

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use candle_core::Tensor;
 
 use super::Matcher;
-use crate::model::Side;
+use crate::model::AttributedGraph;
 use crate::scene::{Graph, Scene};
 use crate::{Error, Monitor, Result, Stage};
 
@@ -85,13 +85,13 @@ impl Matcher {
     }
 
     /// The features as the head takes them, if this matcher made them.
-    pub(super) fn head_input<'a>(&self, features: &'a Features) -> Result<Side<'a>> {
+    pub(super) fn head_input<'a>(&self, features: &'a Features) -> Result<AttributedGraph<'a>> {
         if features.made_by != self.id {
             let message =
                 "these features come from another matcher; describe the photo again with this one";
             return Err(Error::Model(message.to_owned()));
         }
-        Ok(Side { graph: &features.graph, features: &features.vectors })
+        Ok(AttributedGraph { graph: &features.graph, features: &features.vectors })
     }
 
     pub(super) fn check_size(&self, scene: &Scene) -> Result<()> {

@@ -3,7 +3,7 @@
 use super::cost::Cost;
 use super::tracks::Links;
 use super::{DescribedPair, Features, MatchOptions, Matcher, Tracks, soft_matchings};
-use crate::model::{Model, Side};
+use crate::model::{Model, AttributedGraph};
 use crate::monitor::Portion;
 use crate::scene::Scene;
 use crate::{Fault, Monitor, Part, Result, Stage};
@@ -96,7 +96,7 @@ pub fn set_cost(scenes: &[Scene]) -> Cost {
 /// Tracks through photos whose features are known.
 pub fn track_described(
     model: &Model,
-    photos: &[Side],
+    photos: &[AttributedGraph],
     monitor: &mut dyn Monitor,
 ) -> Result<Tracks> {
     let options = MatchOptions { allow_unmatched: true, return_matrix: false };

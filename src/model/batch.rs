@@ -5,9 +5,9 @@ use candle_core::{Result, Tensor, bail};
 use crate::ops::Marginals;
 use crate::scene::{Graph, Point};
 
-/// One photo's graph, and its `[nodes, channels]` features.
+/// One photo's graph, with a feature vector on each node: `[nodes, channels]`.
 #[derive(Clone, Copy)]
-pub struct Side<'a> {
+pub struct AttributedGraph<'a> {
     pub graph: &'a Graph,
     pub features: &'a Tensor,
 }
@@ -26,7 +26,7 @@ pub struct PairBatch<'a> {
 
 impl<'a> PairBatch<'a> {
     /// In each pair, the first side has no more nodes than the second.
-    pub fn new(pairs: &[[Side<'a>; 2]], allow_unmatched: bool) -> Result<Self> {
+    pub fn new(pairs: &[[AttributedGraph<'a>; 2]], allow_unmatched: bool) -> Result<Self> {
         let counts: Vec<_> =
             pairs.iter().map(|pair| pair.map(|side| side.graph.node_count())).collect();
         let Some(n) = counts.iter().map(|counts| counts[1]).max() else {
@@ -35,7 +35,7 @@ impl<'a> PairBatch<'a> {
         if counts.iter().any(|&[n1, n2]| n1 == 0 || n1 > n2) {
             bail!("each pair's first graph must have from one node to as many as its second");
         }
-        let sides: Vec<Side> =
+        let sides: Vec<AttributedGraph> =
             (0..2).flat_map(|side| pairs.iter().map(move |pair| pair[side])).collect();
         let first = sides[0].features;
 

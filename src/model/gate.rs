@@ -5,7 +5,7 @@ use candle_core::{D, Result, Tensor};
 use super::PairBatch;
 use crate::ops::matmul;
 
-/// Who can hear whom: `[2, batch, heads, n, speakers]`, zero where there is no edge. The speakers
+/// Who can hear whom: `[2, batch, heads, n, anchors]`, zero where there is no edge. The anchors
 /// are a graph's first nodes, and each head carries its own share of a message's channels.
 pub struct Edges(pub Tensor);
 

@@ -5,7 +5,7 @@ use candle_nn::VarBuilder;
 
 use super::affinity::{Affinity, similarity};
 use super::cross::Cross;
-use super::entropy::Belief;
+use super::entropy::SoftAssignment;
 use super::gate::{Edges, Gate};
 use super::geometry::{Encoder, Layout, Scorer};
 use super::intra::Intra;
@@ -64,25 +64,7 @@ impl Head {
     }
 
     pub fn forward(&self, batch: &PairBatch, training: Option<&Training>) -> Result<Prediction> {
-        self.forward_in_steps(batch, training, &mut |_| Ok(()))
-    }
-
-    /// [`Self::forward`], which calls `between_steps` with the share of the work that is done, and
-    /// stops at its first error. A large pair takes long enough for a caller to need that.
-    pub fn forward_in_steps<E: From<candle_core::Error>>(
-        &self,
-        batch: &PairBatch,
-        training: Option<&Training>,
-        between_steps: &mut dyn FnMut(f32) -> std::result::Result<(), E>,
-    ) -> std::result::Result<Prediction, E> {
         let config = &self.config;
-        // The setup is one step, and each round is three: embedding, scoring and normalising.
-        let step_count = 1 + 3 * self.rounds.len();
-        let mut steps_done = 0;
-        let mut end_step = || {
-            steps_done += 1;
-            between_steps(steps_done as f32 / step_count as f32)
-        };
         let every_round = training.is_some_and(|training| training.every_round);
         let sinkhorn = if self.fused { fused_sinkhorn } else { sinkhorn };
         let normalise = |scores: &Tensor| sinkhorn(scores, &batch.marginals, config.sinkhorn_steps);
@@ -101,40 +83,36 @@ impl Head {
             }
         };
         let observe = |matrix: Tensor| -> Result<_> {
-            let belief = Belief::new(matrix, batch)?;
-            let gate = Gate::new(&belief.gate_input(config.gate)?, &edges, batch)?;
-            Ok((belief, gate))
+            let assignment = SoftAssignment::new(matrix, batch)?;
+            let gate = Gate::new(&assignment.gate_input(config.gate)?, &edges, batch)?;
+            Ok((assignment, gate))
         };
 
-        end_step()?;
-        let (mut belief, mut gate) = observe(normalise(&scores)?)?;
+        let (mut assignment, mut gate) = observe(normalise(&scores)?)?;
         let mut results = Vec::new();
         for (index, round) in self.rounds.iter().enumerate() {
             if every_round {
-                (belief, gate) = observe(belief.matrix.detach())?;
+                (assignment, gate) = observe(assignment.matrix.detach())?;
             }
-            x = round.embed(&x, &belief, &gate, layout.as_ref())?;
-            end_step()?;
-            let mut scores = round.score(&x, &belief, layout.as_ref(), config.tau)?;
-            end_step()?;
+            x = round.embed(&x, &assignment, &gate, layout.as_ref())?;
+            let mut scores = round.score(&x, &assignment, layout.as_ref(), config.tau)?;
             let is_last = index + 1 == self.rounds.len();
             if is_last && training.is_none() {
                 let Calibration { all_matched, allow_unmatched } = self.calibration;
                 scores = (scores
                     / if batch.marginals.allow_unmatched { allow_unmatched } else { all_matched })?;
             }
-            (belief, gate) = observe(normalise(&scores)?)?;
+            (assignment, gate) = observe(normalise(&scores)?)?;
             if is_last || every_round {
                 results.push(if config.mix_result {
-                    round.mixed(&belief, &gate)?
+                    round.mixed(&assignment, &gate)?
                 } else {
-                    belief.matrix.clone()
+                    assignment.matrix.clone()
                 });
             }
-            end_step()?;
         }
-        let matrix = results.pop().unwrap_or(belief.matrix);
-        Ok(Prediction { matrix, entropy: belief.doubt, earlier: results })
+        let matrix = results.pop().unwrap_or(assignment.matrix);
+        Ok(Prediction { matrix, entropy: assignment.normalised_entropy, earlier: results })
     }
 }
 
@@ -166,16 +144,16 @@ impl Round {
     }
 
     /// D̂.
-    fn mixed(&self, belief: &Belief, gate: &Gate) -> Result<Tensor> {
+    fn mixed(&self, assignment: &SoftAssignment, gate: &Gate) -> Result<Tensor> {
         let strength = self.scorer.as_ref().and_then(Scorer::mix_strength).transpose()?;
-        gate.mix_rows(&belief.matrix, strength.as_ref())
+        gate.mix_rows(&assignment.matrix, strength.as_ref())
     }
 
     /// The nodes' next embeddings, `[2, batch, n, width]`. With geometry, the steps are residual.
     fn embed(
         &self,
         x: &Tensor,
-        belief: &Belief,
+        assignment: &SoftAssignment,
         gate: &Gate,
         layout: Option<&Layout>,
     ) -> Result<Tensor> {
@@ -191,7 +169,7 @@ impl Round {
             x = step(&x, &|x| intra.forward(x, gate))?;
         }
         if let Some(cross) = &self.cross {
-            x = step(&x, &|x| cross.forward(x, &self.mixed(belief, gate)?))?;
+            x = step(&x, &|x| cross.forward(x, &self.mixed(assignment, gate)?))?;
         }
         Ok(x)
     }
@@ -200,7 +178,7 @@ impl Round {
     fn score(
         &self,
         x: &Tensor,
-        belief: &Belief,
+        assignment: &SoftAssignment,
         layout: Option<&Layout>,
         tau: f64,
     ) -> Result<Tensor> {
@@ -208,6 +186,6 @@ impl Round {
             return self.affinity.forward(x)? / tau;
         };
         let x = standardise(x)?;
-        scorer.forward(&x, &(self.affinity.forward(&x)? / x.dim(3)? as f64)?, belief, layout)
+        scorer.forward(&x, &(self.affinity.forward(&x)? / x.dim(3)? as f64)?, assignment, layout)
     }
 }

@@ -16,7 +16,7 @@ mod layers;
 mod locator;
 
 pub use backbone::{Backbone, BackboneKind};
-pub use batch::{PairBatch, Side};
+pub use batch::{AttributedGraph, PairBatch};
 pub use config::{Calibration, GateKind, HeadConfig, ModelConfig};
 pub use head::{Head, Prediction, Training};
 pub use locator::{Locator, SHARPNESS};

@@ -65,15 +65,15 @@ fn plain_sinkhorn(scores: &Tensor, marginals: &Marginals, steps: usize) -> Resul
     let real = real_rows.broadcast_mul(&real_columns)?.to_dtype(DType::U8)?;
     let scores = real.where_cond(scores, &(scores.zeros_like()? + ABSENT)?)?;
     let dummy_mass = per_pair(1, &|[n1, n2], _| ((n2 - n1) as f64).ln().max(ABSENT))?;
-    let open = marginals.allow_unmatched;
-    let spare_column = (dummy_mass.zeros_like()? + if open { 0.0 } else { ABSENT })?;
+    let allow_unmatched = marginals.allow_unmatched;
+    let spare_column = (dummy_mass.zeros_like()? + if allow_unmatched { 0.0 } else { ABSENT })?;
 
     let (mut f, mut g) =
         (real_rows.zeros_like()?, (&real_columns * f64::from(marginals.first_column_scale()))?);
     for _ in 0..steps {
         let row_sums = log_sum_exp(&scores.broadcast_add(&g)?, &spare_column, D::Minus1)?;
         f = (row_sums.neg()? * &real_rows)?;
-        let spare_row = if open {
+        let spare_row = if allow_unmatched {
             spare_column.clone()
         } else {
             let dummy_row = (&g + real_columns.affine(-ABSENT, ABSENT)?)?;
@@ -103,9 +103,11 @@ mod tests {
 
     #[test]
     fn kernel_agrees_with_its_plain_twin_in_values_and_gradients() -> Result<()> {
-        for (open, spread) in [(false, 2.0), (true, 2.0), (false, 30.0), (true, 30.0)] {
+        for (allow_unmatched, spread) in [(false, 2.0), (true, 2.0), (false, 30.0), (true, 30.0)] {
             let scores = (random(1, (5, 6, 21)) * spread)?;
-            assert_f32_agrees_with_f64(&[scores], 1e-3, |x| sinkhorn(&x[0], &marginals(open), 10))?;
+            assert_f32_agrees_with_f64(&[scores], 1e-3, |x| {
+                sinkhorn(&x[0], &marginals(allow_unmatched), 10)
+            })?;
         }
         Ok(())
     }
@@ -137,14 +139,15 @@ mod tests {
     #[test]
     fn extreme_scores_give_probabilities() -> Result<()> {
         for (scale, shift) in [(1e4, 0.0), (1.0, 1e6), (1.0, -1e6), (1e20, 0.0), (0.0, 0.0)] {
-            for open in [false, true] {
+            for allow_unmatched in [false, true] {
                 let scores = random(3, (5, 6, 21)).affine(scale, shift)?;
                 for run in [sinkhorn, plain_sinkhorn] {
-                    let cells =
-                        run(&scores, &marginals(open), 10)?.flatten_all()?.to_vec1::<f32>()?;
+                    let cells = run(&scores, &marginals(allow_unmatched), 10)?
+                        .flatten_all()?
+                        .to_vec1::<f32>()?;
                     assert!(
                         cells.iter().all(|p| (0.0..=1.001).contains(p)),
-                        "{scale} {shift} {open}"
+                        "{scale} {shift} {allow_unmatched}"
                     );
                 }
             }

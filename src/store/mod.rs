@@ -19,6 +19,12 @@ use crate::model::{Backbone, BackboneKind, Head, Model};
 use crate::ops::{Arithmetic, map_weights};
 pub use crate::ops::{DeviceChoice, Precision};
 
+/// Chooses the cryptography behind HTTPS, unless the program has chosen already. reqwest needs this
+/// before it builds a client.
+pub(crate) fn install_tls_provider() {
+    rustls::crypto::ring::default_provider().install_default().ok();
+}
+
 /// How to run a model.
 #[derive(Clone, Debug, Default)]
 pub struct Runtime {

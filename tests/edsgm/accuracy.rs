@@ -66,7 +66,7 @@ fn served_accuracy(server: &Server, data: &Path, settings: Settings) -> f64 {
     let scores = dataset.categories().into_values().map(|members| Trials::new(&dataset, &members, settings).unwrap()).filter(|trials| !trials.pairs.is_empty()).map(|trials| {
         let scores = trials.pairs.par_iter().map(|trial| {
             let [source, target] = trial.sides.each_ref().map(|side| {
-                let object = &trials.shots[side.shot].object;
+                let object = &trials.samples[side.sample].object;
                 let bbox = object.with_photo(|photo| Ok(object.crop.bbox(photo.bounds()))).unwrap().filter(|_| settings.protocol != Protocol::NoBoxes);
                 json!({"image": base64(&std::fs::read(&object.photo).unwrap()), "keypoints": trials.points(side), "bbox": bbox.map(|bbox| [bbox.min, bbox.max].concat())})
             });

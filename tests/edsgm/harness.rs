@@ -122,6 +122,7 @@ impl Server {
                 *kept.lock().unwrap() += &(line + "\n");
             }
         });
+        rustls::crypto::ring::default_provider().install_default().ok();
         let mut server = Self {
             process,
             address,

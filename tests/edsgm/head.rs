@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use candle_core::{DType, Device, Shape, Tensor};
-use edsgm::model::{Head, HeadConfig, ModelConfig, PairBatch, Side, Training};
+use edsgm::model::{AttributedGraph, Head, HeadConfig, ModelConfig, PairBatch, Training};
 use edsgm::scene::{Graph, Point, Rect};
 use edsgm::train::fit::{Parameters, permutation_loss};
 use serde::Deserialize;
@@ -65,8 +65,11 @@ impl Case {
 }
 
 impl Built {
-    fn sides(&self) -> [Side<'_>; 2] {
-        [0, 1].map(|side| Side { graph: &self.graphs[side], features: &self.features[side] })
+    fn sides(&self) -> [AttributedGraph<'_>; 2] {
+        [0, 1].map(|side| AttributedGraph {
+            graph: &self.graphs[side],
+            features: &self.features[side],
+        })
     }
 }
 

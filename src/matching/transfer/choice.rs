@@ -6,7 +6,7 @@ use candle_core::Tensor;
 use super::heat::{Heat, cell_of};
 use super::look::Look;
 use crate::matching::{DescribedPair, MatchOptions, soft_matchings};
-use crate::model::{Model, Side};
+use crate::model::{AttributedGraph, Model};
 use crate::scene::{Graph, Point, Rect, distance};
 
 /// The head chooses for this many nodes, which are spread over the object.
@@ -24,7 +24,7 @@ pub struct Choices(Vec<Vec<(Point, f32)>>);
 impl Choices {
     pub fn new(
         model: &Model,
-        source: Side,
+        source: AttributedGraph,
         heats: &[&Heat],
         look: &Look,
         area: Rect,
@@ -43,7 +43,8 @@ impl Choices {
             graph.in_crop.iter().map(|&place| cell_of(place) as u32),
             look.features.device(),
         )?;
-        let target = Side { graph: &graph, features: &look.features.index_select(&cells, 0)? };
+        let target =
+            AttributedGraph { graph: &graph, features: &look.features.index_select(&cells, 0)? };
         let pair = DescribedPair {
             sides: [source, target],
             options: MatchOptions { allow_unmatched: true, return_matrix: false },

@@ -25,7 +25,7 @@ use self::heat::Heat;
 pub use self::heat::places;
 use self::look::{Comparison, Look, Source};
 use super::{StageTimes, Transfer, TransferredPoint};
-use crate::model::{Model, Side};
+use crate::model::{AttributedGraph, Model};
 use crate::scene::{Graph, Overview, Point, Rect, Scene};
 
 /// An object under this share of a look was seen too coarsely to crop, and gets another first.
@@ -119,8 +119,13 @@ impl Template {
         let heats = Vec::from_iter(maps.iter().take(choice::MOST_NODES).map(|(heat, _)| heat));
         let (graph, features) =
             (self.graph.first(heats.len()), self.source.features.narrow(0, 0, heats.len())?);
-        let choices =
-            Choices::new(model, Side { graph: &graph, features: &features }, &heats, look, area)?;
+        let choices = Choices::new(
+            model,
+            AttributedGraph { graph: &graph, features: &features },
+            &heats,
+            look,
+            area,
+        )?;
 
         let found = maps.par_iter().enumerate().map(|(node, (heat, expectation))| {
             let heat = heat.plus(|place| choices.log_support(node, place));

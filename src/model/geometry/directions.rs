@@ -7,13 +7,13 @@ use candle_core::{Result, Tensor};
 
 use super::Layout;
 use crate::model::batch::sides;
-use crate::model::entropy::Belief;
+use crate::model::entropy::SoftAssignment;
 use crate::ops::matmul;
 
 pub struct Directions {
-    /// x then y of the directions from the first graph's nodes to its speakers: `[batch, n, 2 × speakers]`.
+    /// x then y of the directions from the first graph's nodes to its anchors: `[batch, n, 2 × anchors]`.
     from_first: Tensor,
-    /// What to multiply those by for each kind of agreement: `[kinds, batch, 2 × speakers, n]`.
+    /// What to multiply those by for each kind of agreement: `[kinds, batch, 2 × anchors, n]`.
     kinds: Tensor,
     /// `[batch, 1, 3]`: the sure matches' mean agreement, plain and mirrored, and mean appearance.
     pub summary: Tensor,
@@ -23,20 +23,20 @@ impl Directions {
     pub const CELL_FEATURES: usize = 4;
     pub const SUMMARY_FEATURES: usize = 3;
 
-    pub fn new(belief: &Belief, layout: &Layout) -> Result<Self> {
-        let (ux, uy) = (layout.to_speakers[0].get(0)?, layout.to_speakers[1].get(0)?);
+    pub fn new(assignment: &SoftAssignment, layout: &Layout) -> Result<Self> {
+        let (ux, uy) = (layout.to_anchors[0].get(0)?, layout.to_anchors[1].get(0)?);
         let count = ux.dim(2)?;
-        let speakers = |x: &Tensor| x.narrow(1, 0, count);
+        let anchors = |x: &Tensor| x.narrow(1, 0, count);
         let total = |x: Tensor| x.flatten_from(1)?.sum_keepdim(1)?.unsqueeze(2);
-        let [first, second] = sides(&belief.doubt.affine(-1.0, 1.05)?.sqrt()?)?;
-        let sure = speakers(&belief.matrix)?
-            .broadcast_mul(&speakers(&first)?)?
+        let [first, second] = sides(&assignment.normalised_entropy.affine(-1.0, 1.05)?.sqrt()?)?;
+        let sure = anchors(&assignment.matrix)?
+            .broadcast_mul(&anchors(&first)?)?
             .broadcast_mul(&second.t()?)?;
         let sure = sure.broadcast_div(&(total(sure.clone())? + 1e-3)?)?;
         let to_partners = |axis: usize| matmul(&sure, &layout.second_directions[axis].t()?);
         let (vx, vy) = (to_partners(0)?, to_partners(1)?);
 
-        let mean = |u: &Tensor, v: &Tensor| total((matmul(&speakers(u)?, v)? * &sure)?);
+        let mean = |u: &Tensor, v: &Tensor| total((matmul(&anchors(u)?, v)? * &sure)?);
         let (xx, xy, yx, yy) = (mean(&ux, &vx)?, mean(&ux, &vy)?, mean(&uy, &vx)?, mean(&uy, &vy)?);
         // The second graph's directions, turned back by the angle of (cos, sin).
         let turned = |cos: &Tensor, sin: Tensor| -> Result<_> {
@@ -52,7 +52,7 @@ impl Directions {
         let kinds =
             [[&vx, &none], [&none, &vy], [&plain_x, &plain_y], [&mirrored_x.neg()?, &mirrored_y]];
         let kinds = kinds.iter().map(|parts| Tensor::cat(parts, 1)).collect::<Result<Vec<_>>>()?;
-        let appearance = total((speakers(&layout.appearance)? * &sure)?)?;
+        let appearance = total((anchors(&layout.appearance)? * &sure)?)?;
         Ok(Self {
             from_first: (Tensor::cat(&[ux, uy], 2)? * 2.0)?,
             kinds: Tensor::stack(&kinds, 0)?,

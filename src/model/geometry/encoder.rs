@@ -32,7 +32,7 @@ impl Encoder {
     }
 
     pub fn edges(&self, layout: &Layout) -> Result<Edges> {
-        let offsets = Tensor::stack(&layout.to_speakers, 4)?;
+        let offsets = Tensor::stack(&layout.to_anchors, 4)?;
         let logits = (self.edges.forward(&offsets)?.permute((0, 1, 4, 2, 3))? * 3.0)?;
         let audible = layout.influence[0].narrow(3, 0, offsets.dim(3)?)?.unsqueeze(2)?;
         let weights = softmax(&logits.broadcast_add(&audible.affine(1e4, -1e4)?)?)?;

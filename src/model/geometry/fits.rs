@@ -9,7 +9,7 @@ use candle_core::{D, Result, Tensor};
 use super::homography;
 use super::layout::{FITS, Layout, squared_distances};
 use crate::model::batch::sides;
-use crate::model::entropy::Belief;
+use crate::model::entropy::SoftAssignment;
 use crate::ops::{ln, matmul};
 
 /// A squared distance below which keypoints are not placed reliably.
@@ -26,10 +26,10 @@ impl Fits {
     pub const CELL_FEATURES: usize = 2 * FITS;
     pub const NODE_FEATURES: usize = FITS;
 
-    pub fn new(belief: &Belief, layout: &Layout) -> Result<Self> {
-        let (partner, variance) = expected_partners(belief, layout)?;
-        let weight =
-            ((&belief.mass * belief.doubt.affine(-1.0, 1.05)?)? / variance.affine(20.0, 1.0)?)?;
+    pub fn new(assignment: &SoftAssignment, layout: &Layout) -> Result<Self> {
+        let (partner, variance) = expected_partners(assignment, layout)?;
+        let weight = ((&assignment.mass * assignment.normalised_entropy.affine(-1.0, 1.05)?)?
+            / variance.affine(20.0, 1.0)?)?;
 
         // Weighted moments of z = (1, position, partner), whose first row holds the means.
         let z = Tensor::cat(&[&weight.ones_like()?, &layout.shape, &partner], 3)?;
@@ -103,14 +103,14 @@ impl Fits {
 }
 
 /// The mean, `[2, batch, n, 2]`, and variance, `[2, batch, n, 1]`, of each node's partner's place.
-fn expected_partners(belief: &Belief, layout: &Layout) -> Result<(Tensor, Tensor)> {
+fn expected_partners(assignment: &SoftAssignment, layout: &Layout) -> Result<(Tensor, Tensor)> {
     let square = |points: &Tensor| points.sqr()?.sum_keepdim(3);
     let [first, second] = sides(&Tensor::cat(&[&layout.shape, &square(&layout.shape)?], 3)?)?;
     let sums = Tensor::stack(
-        &[matmul(&belief.matrix, &second)?, matmul(&belief.matrix.t()?, &first)?],
+        &[matmul(&assignment.matrix, &second)?, matmul(&assignment.matrix.t()?, &first)?],
         0,
     )?;
-    let means = sums.broadcast_div(&(&belief.mass + 1e-6)?)?;
+    let means = sums.broadcast_div(&(&assignment.mass + 1e-6)?)?;
     let place = means.narrow(3, 0, 2)?.contiguous()?;
     let variance = (means.narrow(3, 2, 1)? - square(&place)?)?.relu()?;
     Ok((place, variance))

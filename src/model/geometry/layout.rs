@@ -2,7 +2,7 @@
 
 use candle_core::{D, Result, Tensor};
 
-use super::SPEAKERS;
+use super::ANCHORS;
 use crate::model::PairBatch;
 use crate::model::affinity::similarity;
 use crate::model::batch::sides;
@@ -32,9 +32,9 @@ pub struct Layout<'a> {
     pub influence: Vec<Tensor>,
     /// The log of the squared distance to the nearest other node, `[2, batch, n, 1]`.
     pub crowding: Tensor,
-    /// From each node to each speaker: the direction's x and y and the distance, each
-    /// `[2, batch, n, speakers]`.
-    pub to_speakers: [Tensor; 3],
+    /// From each node to each anchor: the direction's x and y and the distance, each
+    /// `[2, batch, n, anchors]`.
+    pub to_anchors: [Tensor; 3],
     /// The x and y of the direction from each node of the second graph to each other, `[batch, n, n]`.
     pub second_directions: [Tensor; 2],
 }
@@ -75,7 +75,7 @@ impl<'a> Layout<'a> {
             in_crop: batch.points(|graph| &graph.in_crop)?.affine(2.0, -1.0)?,
             influence,
             crowding: ln(&nearest, 1e-4)?,
-            to_speakers: offsets(&shape, SPEAKERS.min(n))?,
+            to_anchors: offsets(&shape, ANCHORS.min(n))?,
             second_directions: [x, y],
             shape,
         })

@@ -17,4 +17,4 @@ pub const HEADS: usize = 4;
 
 /// Only this many nodes, spread over the object, send messages and serve as landmarks for
 /// directions. With all nodes, those steps would take cubic time.
-const SPEAKERS: usize = 32;
+const ANCHORS: usize = 32;

@@ -10,7 +10,7 @@ use super::layout::squared_distances;
 use super::{HEADS, Layout};
 use crate::model::HeadConfig;
 use crate::model::batch::sides;
-use crate::model::entropy::Belief;
+use crate::model::entropy::SoftAssignment;
 use crate::model::gate::Gate;
 use crate::model::layers::{Mlp, dense};
 use crate::ops::{Activation, Dense, add_rows_and_columns, each, ln};
@@ -52,7 +52,7 @@ impl Scorer {
         self.mix_strength.as_ref().map(candle_nn::ops::sigmoid)
     }
 
-    /// An embedding of where each head's speakers lie from a node: `[2, batch, n, width]`.
+    /// An embedding of where each head's anchors lie from a node: `[2, batch, n, width]`.
     pub fn bearings(&self, layout: &Layout, gate: &Gate) -> Result<Tensor> {
         let (sides, batch, n, _) = layout.shape.dims4()?;
         let places = layout.shape.unsqueeze(2)?.expand((sides, batch, HEADS, n, 2))?;
@@ -64,14 +64,14 @@ impl Scorer {
         &self,
         x: &Tensor,
         affinity: &Tensor,
-        belief: &Belief,
+        assignment: &SoftAssignment,
         layout: &Layout,
     ) -> Result<Tensor> {
         let evidence = Evidence {
-            fits: Fits::new(belief, layout)?,
-            directions: Directions::new(belief, layout)?,
+            fits: Fits::new(assignment, layout)?,
+            directions: Directions::new(assignment, layout)?,
             affinity,
-            belief,
+            assignment,
             layout,
         };
         let [first, second] =
@@ -100,34 +100,34 @@ struct Evidence<'a> {
     fits: Fits,
     directions: Directions,
     affinity: &'a Tensor,
-    belief: &'a Belief,
+    assignment: &'a SoftAssignment,
     layout: &'a Layout<'a>,
 }
 
 impl Evidence<'_> {
     /// `[2, batch, n, NODE_FEATURES]`.
     fn of_nodes(&self) -> Result<Tensor> {
-        let Self { belief, layout, .. } = self;
-        let (sides, batch, n, _) = belief.mass.dims4()?;
+        let Self { assignment, layout, .. } = self;
+        let (sides, batch, n, _) = assignment.mass.dims4()?;
         let everywhere = |x: &Tensor| x.broadcast_as((sides, batch, n, x.dim(2)?))?.contiguous();
-        let open = f64::from(layout.batch.marginals.allow_unmatched);
+        let allow_unmatched = f64::from(layout.batch.marginals.allow_unmatched);
         let features = [
             self.fits.node_features()?,
             everywhere(&self.directions.summary)?,
-            (&belief.doubt * 2.0)?,
-            belief.mass.clone(),
-            belief
+            (&assignment.normalised_entropy * 2.0)?,
+            assignment.mass.clone(),
+            assignment
                 .mass
                 .sum_keepdim(2)?
                 .div(&layout.batch.real.sum_keepdim(2)?)?
                 .affine(4.0, -3.0)?
-                .broadcast_as(belief.mass.shape())?
+                .broadcast_as(assignment.mass.shape())?
                 .contiguous()?,
             everywhere(&layout.batch.per_pair(|n1, n2| 4.0 * (1.0 - n1 / n2))?)?,
             layout.crowding.affine(1.0 / 3.0, 1.0)?,
             (&layout.best_appearance * 4.0)?,
             everywhere(&layout.batch.per_pair(|_, n2| (n2.clamp(2.0, 100.0) / 10.0).ln())?)?,
-            everywhere(&layout.batch.per_pair(|_, _| open)?)?,
+            everywhere(&layout.batch.per_pair(|_, _| allow_unmatched)?)?,
         ];
         Tensor::cat(&features, 3)
     }
@@ -139,7 +139,7 @@ impl Evidence<'_> {
         let apart = |points: &Tensor| {
             ln(&squared_distances(&rows(&points.get(0)?)?, &points.get(1)?)?, 0.01)? * 0.5
         };
-        let (appearance, so_far) = (rows(&layout.appearance)?, rows(&self.belief.matrix)?);
+        let (appearance, so_far) = (rows(&layout.appearance)?, rows(&self.assignment.matrix)?);
         let [first_best, second_best] = sides(&layout.best_appearance)?;
         let behind_best = (&appearance * 2.0)?
             .broadcast_sub(&rows(&first_best)?)?

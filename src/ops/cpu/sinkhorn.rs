@@ -37,15 +37,16 @@ struct Scales {
 
 impl Solution {
     fn new(scores: &[f32], stride: usize, [height, width]: [usize; 2], op: &Sinkhorn) -> Self {
-        let (open, first_scale) = (op.marginals.allow_unmatched, op.marginals.first_column_scale());
-        let dummy_mass = (!open).then_some((width - height) as f32);
+        let (allow_unmatched, first_scale) =
+            (op.marginals.allow_unmatched, op.marginals.first_column_scale());
+        let dummy_mass = (!allow_unmatched).then_some((width - height) as f32);
         let mut kernel = vec![0.0; (height + 1) * width];
         let mut spare_cells = vec![0.0; height + 1];
         let mut steps = vec![Scales { rows: vec![1.0; height + 1], columns: vec![1.0; width] }];
         vectorised!(simd => {
             for ((row, scores), spare) in kernel.chunks_exact_mut(width).zip(scores.chunks(stride)).zip(&mut spare_cells[..height]) {
                 let scores = &scores[..width];
-                let spare_score = if open { -first_scale } else { f32::NEG_INFINITY };
+                let spare_score = if allow_unmatched { -first_scale } else { f32::NEG_INFINITY };
                 let peak = simd::range(simd, scores).1.max(spare_score);
                 for (cell, score) in row.iter_mut().zip(scores) {
                     *cell = exp((score - peak).max(LEAST_LOG));

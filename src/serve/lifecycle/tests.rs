@@ -82,6 +82,7 @@ fn wait_until(done: impl Fn() -> bool) {
 }
 
 fn client() -> Client {
+    crate::store::install_tls_provider();
     Client::builder().no_proxy().timeout(None).build().unwrap()
 }
 

@@ -21,7 +21,7 @@ pub use trials::{Protocol, Trial, Trials};
 use super::features::{self, FeatureCache, Key};
 use crate::frontend::progress;
 use crate::matching::{DescribedPair, MatchOptions, Matching, match_described};
-use crate::model::{Model, Side};
+use crate::model::{AttributedGraph, Model};
 use crate::scene::{Graph, Scene};
 use crate::train::dataset::{Dataset, LEAST_SHARED};
 
@@ -67,7 +67,7 @@ pub fn evaluate(
 }
 
 impl Trials {
-    /// The features of each shot's points.
+    /// The features of each sample's points.
     pub fn describe(&self, model: &Model, cache: Option<&FeatureCache>) -> Result<Vec<Tensor>> {
         match cache {
             Some(cache) => self
@@ -83,7 +83,7 @@ impl Trials {
         }
     }
 
-    /// Puts each shot's features in the cache.
+    /// Puts each sample's features in the cache.
     pub fn store(&self, model: &Model, cache: &FeatureCache) -> Result<Vec<Key>> {
         self.map_scenes(model, CHUNK, |scenes| cache.fill(model, scenes))
     }
@@ -95,9 +95,9 @@ impl Trials {
         task: impl Fn(&[Scene]) -> Result<Vec<T>>,
     ) -> Result<Vec<T>> {
         let (mut results, side) = (Vec::new(), model.config.image_size);
-        for shots in self.shots.chunks(at_once) {
-            let scenes = shots.par_iter().map(|shot| {
-                shot.object.with_photo(|photo| shot.view.scene(photo, &shot.points, side))
+        for samples in self.samples.chunks(at_once) {
+            let scenes = samples.par_iter().map(|sample| {
+                sample.object.with_photo(|photo| sample.view.scene(photo, &sample.points, side))
             });
             results.extend(task(&scenes.collect::<Result<Vec<_>>>()?)?);
         }
@@ -120,12 +120,15 @@ impl Trials {
         for trials in self.pairs.chunks(CHUNK) {
             let mut sides = Vec::new();
             for side in trials.iter().flat_map(|trial| &trial.sides) {
-                let graph = Graph::new(&self.points(side), self.shots[side.shot].view.crop);
-                sides.push((features::of_nodes(&described[side.shot], &side.rows, &graph)?, graph));
+                let graph = Graph::new(&self.points(side), self.samples[side.sample].view.crop);
+                sides.push((
+                    features::of_nodes(&described[side.sample], &side.rows, &graph)?,
+                    graph,
+                ));
             }
             let options = MatchOptions { allow_unmatched, return_matrix: false };
             let pairs = sides.as_chunks::<2>().0.iter().map(|pair| DescribedPair {
-                sides: pair.each_ref().map(|(features, graph)| Side { graph, features }),
+                sides: pair.each_ref().map(|(features, graph)| AttributedGraph { graph, features }),
                 options,
             });
             matchings.extend(match_described(model, &pairs.collect::<Vec<_>>())?.0);

@@ -51,9 +51,13 @@ fn figure(category: &CategoryScore, index: usize) -> Result<String> {
     let (trials, outcome) = (&category.trials, &category.outcomes[index]);
     let sides = &trials.pairs[index].sides;
     let [source, target] = sides.each_ref().map(|side| {
-        let shot = &trials.shots[side.shot];
-        shot.object.with_photo(|photo| {
-            Ok(Panel::on(shot.view.render(photo, [TILE; 2])?, shot.view.crop, &trials.points(side)))
+        let sample = &trials.samples[side.sample];
+        sample.object.with_photo(|photo| {
+            Ok(Panel::on(
+                sample.view.render(photo, [TILE; 2])?,
+                sample.view.crop,
+                &trials.points(side),
+            ))
         })
     });
     let links: Vec<_> = outcome
@@ -64,7 +68,7 @@ fn figure(category: &CategoryScore, index: usize) -> Result<String> {
     let mut jpeg = Cursor::new(Vec::new());
     draw::pair(&[source?, target?], &links)?.write_to(&mut jpeg, image::ImageFormat::Jpeg)?;
     let names = sides.each_ref().map(|side| {
-        trials.shots[side.shot].object.photo.file_name().unwrap_or_default().to_string_lossy()
+        trials.samples[side.sample].object.photo.file_name().unwrap_or_default().to_string_lossy()
     });
     Ok(format!(
         "<figure><img alt=\"A matched pair\" src=\"data:image/jpeg;base64,{}\"><figcaption>{:.0}%: {}</figcaption></figure>\n",

@@ -138,9 +138,9 @@ fn raw_outcome(trial: &Trial, features: &[Tensor]) -> Result<Outcome> {
     let [source, target] = trial.sides.each_ref().map(|side| {
         let rows = Tensor::from_iter(
             side.rows.iter().map(|&row| row as u32),
-            features[side.shot].device(),
+            features[side.sample].device(),
         )?;
-        unit_length(&features[side.shot].index_select(&rows, 0)?)
+        unit_length(&features[side.sample].index_select(&rows, 0)?)
     });
     let (cosines, columns) = (
         matmul(&source?, &target?.t()?)?.flatten_all()?.to_vec1::<f32>()?,
@@ -183,10 +183,10 @@ impl Evaluation {
         protocol: Protocol,
         mut categories: Vec<CategoryScore>,
     ) -> Self {
-        let open = protocol.allows_unmatched();
-        let thresholded_mean =
-            open.then(|| best_threshold(&categories, |category| &category.all_matched).1);
-        if open {
+        let allow_unmatched = protocol.allows_unmatched();
+        let thresholded_mean = allow_unmatched
+            .then(|| best_threshold(&categories, |category| &category.all_matched).1);
+        if allow_unmatched {
             let (threshold, _) = best_threshold(&categories, |category| &category.raw);
             for category in &mut categories {
                 category.raw_score =
@@ -204,7 +204,7 @@ impl Evaluation {
             precision: model.backbone.precision(),
             dataset: dataset.format,
             protocol,
-            metric: if open { "f1" } else { "accuracy" },
+            metric: if allow_unmatched { "f1" } else { "accuracy" },
             mean: mean(categories.iter().map(|category| category.score)),
             raw_mean: mean(categories.iter().map(|category| category.raw_score)),
             thresholded_mean,

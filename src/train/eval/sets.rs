@@ -5,10 +5,10 @@ use rand::seq::IndexedRandom;
 
 use super::comparison::Comparison;
 use super::score::f1;
-use super::trials::{Shot, TrialSide};
+use super::trials::{Sample, SamplePoints};
 use super::{Protocol, Settings, Trials};
 use crate::matching::{DescribedPair, MatchOptions, StageTimes, match_described, track_described};
-use crate::model::{Model, Side};
+use crate::model::{AttributedGraph, Model};
 use crate::scene::Graph;
 use crate::train::dataset::{Dataset, LEAST_SHARED};
 use crate::train::features::{self, FeatureCache};
@@ -39,18 +39,18 @@ pub fn evaluate_sets(
         );
         let (trials, sides) = Trials::of_objects(dataset, &sets.concat(), rng)?;
         let described = trials.describe(model, cache)?;
-        let prepare = |side: &TrialSide| {
-            let Shot { object, view, .. } = &trials.shots[side.shot];
+        let prepare = |side: &SamplePoints| {
+            let Sample { object, view, .. } = &trials.samples[side.sample];
             let graph = Graph::new(&trials.points(side), view.crop);
             let labels = Vec::from_iter(object.keypoints.keys().copied());
-            Ok((features::of_nodes(&described[side.shot], &side.rows, &graph)?, graph, labels))
+            Ok((features::of_nodes(&described[side.sample], &side.rows, &graph)?, graph, labels))
         };
         let mut scores = Vec::new();
         for set in sides.chunks(sets[0].len()) {
             let set = set.iter().map(prepare).collect::<Result<Vec<_>>>()?;
             let (sides, labels): (Vec<_>, Vec<_>) = set
                 .iter()
-                .map(|(features, graph, labels)| (Side { graph, features }, &labels[..]))
+                .map(|(features, graph, labels)| (AttributedGraph { graph, features }, &labels[..]))
                 .unzip();
             scores.extend(score_set(model, &sides, &labels)?);
         }
@@ -58,7 +58,7 @@ pub fn evaluate_sets(
     })
 }
 
-fn score_set(model: &Model, sides: &[Side], labels: &[&[u32]]) -> Result<Vec<[f64; 2]>> {
+fn score_set(model: &Model, sides: &[AttributedGraph], labels: &[&[u32]]) -> Result<Vec<[f64; 2]>> {
     let shared =
         |[a, b]: [usize; 2]| labels[a].iter().filter(|label| labels[b].contains(label)).count();
     let pairs = (0..sides.len()).flat_map(|b| (0..b).map(move |a| [a, b]));

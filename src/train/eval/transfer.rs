@@ -5,7 +5,7 @@ use candle_core::Tensor;
 
 use super::comparison::{Comparison, Confidences};
 use super::score::{calibration_error, mean};
-use super::trials::Shot;
+use super::trials::Sample;
 use super::{Protocol, Settings, Trial, Trials};
 use crate::matching::{Matcher, places};
 use crate::model::Model;
@@ -32,17 +32,17 @@ pub fn evaluate_transfer(
         let trials = Trials::new(dataset, members, settings)?;
         let sources = trials.describe(baseline, None)?;
         let mut pairs = Vec::from_iter(&trials.pairs);
-        let photo = |trial: &Trial| &trials.shots[trial.sides[1].shot].object.photo;
+        let photo = |trial: &Trial| &trials.samples[trial.sides[1].sample].object.photo;
         pairs.sort_by_key(|trial| photo(trial));
         let by_target = Vec::from_iter(pairs.chunk_by(|a, b| photo(a) == photo(b)));
         let results = each(model.backbone.device(), &by_target, |pairs| {
-            let target = trials.shots[pairs[0].sides[1].shot]
+            let target = trials.samples[pairs[0].sides[1].sample]
                 .object
                 .with_photo(|photo| Ok(Overview::new(photo, None)?))?;
             let nearest = NearestFeature::new(baseline, &target)?;
             let run = |trial: &&Trial| {
                 let source = &trial.sides[0];
-                let Shot { object, view, .. } = &trials.shots[source.shot];
+                let Sample { object, view, .. } = &trials.samples[source.sample];
                 let scene = object.with_photo(|photo| {
                     Ok(Scene::to_transfer(
                         photo,
@@ -53,7 +53,7 @@ pub fn evaluate_transfer(
                     )?)
                 })?;
                 let found = matcher.transfer(&matcher.template(&scene)?, &target)?.keypoints;
-                let guesses = nearest.find(&sources[source.shot])?;
+                let guesses = nearest.find(&sources[source.sample])?;
                 let ours = judge(&trials, trial, found.iter().map(|point| point.position));
                 let theirs = judge(&trials, trial, source.rows.iter().map(|&row| guesses[row]));
                 let scores = [&ours, &theirs].map(|verdicts| {

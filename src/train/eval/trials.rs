@@ -47,20 +47,20 @@ impl Protocol {
 }
 
 /// One pass of the backbone: a view, and every point that some pair reads from it.
-pub struct Shot {
+pub struct Sample {
     pub object: Object,
     pub view: View,
     pub points: Vec<Point>,
 }
 
-pub struct TrialSide {
-    pub shot: usize,
-    /// This side's keypoints, as indices into the shot's points.
+pub struct SamplePoints {
+    pub sample: usize,
+    /// This side's keypoints, as indices into the sample's points.
     pub rows: Vec<usize>,
 }
 
 pub struct Trial {
-    pub sides: [TrialSide; 2],
+    pub sides: [SamplePoints; 2],
     /// For each source keypoint, the target keypoint that is its partner.
     pub truth: Vec<Option<usize>>,
 }
@@ -68,9 +68,9 @@ pub struct Trial {
 #[derive(Default)]
 pub struct Trials {
     pub protocol: Protocol,
-    pub shots: Vec<Shot>,
+    pub samples: Vec<Sample>,
     pub pairs: Vec<Trial>,
-    shots_of_object: HashMap<usize, Vec<usize>>,
+    samples_of_object: HashMap<usize, Vec<usize>>,
 }
 
 /// One side before it is filed. Points with no label have no partner.
@@ -120,7 +120,7 @@ impl Trials {
         dataset: &Dataset,
         objects: &[usize],
         rng: &mut impl Rng,
-    ) -> Result<(Self, Vec<TrialSide>)> {
+    ) -> Result<(Self, Vec<SamplePoints>)> {
         let mut trials = Self::default();
         let sides = objects.iter().map(|&index| {
             let bounds = dataset.objects[index].with_photo(|photo| Ok(photo.bounds()))?;
@@ -129,8 +129,8 @@ impl Trials {
         sides.collect::<Result<_>>().map(|sides| (trials, sides))
     }
 
-    pub fn points(&self, side: &TrialSide) -> Vec<Point> {
-        side.rows.iter().map(|&row| self.shots[side.shot].points[row]).collect()
+    pub fn points(&self, side: &SamplePoints) -> Vec<Point> {
+        side.rows.iter().map(|&row| self.samples[side.sample].points[row]).collect()
     }
 
     /// Both sides are shuffled: in label order, the identity would score 100%.
@@ -143,28 +143,29 @@ impl Trials {
         self.pairs.push(Trial { sides, truth });
     }
 
-    fn file(&mut self, dataset: &Dataset, side: Posed) -> TrialSide {
-        let known = self.shots_of_object.entry(side.object).or_default();
-        let shot =
-            known.iter().copied().find(|&shot| self.shots[shot].view == side.view).unwrap_or_else(
-                || {
-                    known.push(self.shots.len());
-                    self.shots.push(Shot {
-                        object: dataset.objects[side.object].clone(),
-                        view: side.view,
-                        points: Vec::new(),
-                    });
-                    self.shots.len() - 1
-                },
-            );
-        let points = &mut self.shots[shot].points;
+    fn file(&mut self, dataset: &Dataset, side: Posed) -> SamplePoints {
+        let known = self.samples_of_object.entry(side.object).or_default();
+        let sample = known
+            .iter()
+            .copied()
+            .find(|&sample| self.samples[sample].view == side.view)
+            .unwrap_or_else(|| {
+                known.push(self.samples.len());
+                self.samples.push(Sample {
+                    object: dataset.objects[side.object].clone(),
+                    view: side.view,
+                    points: Vec::new(),
+                });
+                self.samples.len() - 1
+            });
+        let points = &mut self.samples[sample].points;
         let row = |(_, point): (_, Point)| {
             points.iter().position(|known| *known == point).unwrap_or_else(|| {
                 points.push(point);
                 points.len() - 1
             })
         };
-        TrialSide { shot, rows: side.points.into_iter().map(row).collect() }
+        SamplePoints { sample, rows: side.points.into_iter().map(row).collect() }
     }
 }
 

@@ -12,7 +12,7 @@ use super::data::TrainingData;
 use super::loss::{location_loss, permutation_loss};
 use super::sampler::{SampledSide, Sampler, StepKind};
 use crate::frontend::progress;
-use crate::model::{Model, PairBatch, Side, Training};
+use crate::model::{AttributedGraph, Model, PairBatch, Training};
 use crate::ops::each;
 use crate::scene::Scene;
 use crate::train::features::{self, FeatureCache, Key};
@@ -92,7 +92,7 @@ impl<'a> Stepper<'a> {
             .as_flattened()
             .iter()
             .zip(&features)
-            .map(|(side, features)| Side { graph: &side.graph, features })
+            .map(|(side, features)| AttributedGraph { graph: &side.graph, features })
             .collect();
         let batch = PairBatch::new(sides.as_chunks().0, kind.allow_unmatched)?;
         let (n, device) = (batch.n, model.backbone.device());
