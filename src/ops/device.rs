@@ -2,11 +2,11 @@
 
 use std::str::FromStr;
 
-use anyhow::Result;
 use candle_core::{Device, DeviceLocation};
 use rayon::prelude::*;
 
 use super::Precision;
+use crate::{Error, Result};
 
 /// The device that a user asks for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -14,18 +14,19 @@ pub enum DeviceChoice {
     /// The first GPU if this build and this machine have one, else the CPU.
     #[default]
     Auto,
+    /// The CPU, even if there is a GPU.
     Cpu,
-    /// This GPU or an error, never the CPU.
+    /// The GPU with this index. If it cannot be used, that is an error.
     Cuda(usize),
 }
 
 impl DeviceChoice {
     /// Opens the device. Call this on the thread that will use it.
-    pub fn open(self, precision: Precision) -> Result<Device> {
+    pub(crate) fn open(self, precision: Precision) -> Result<Device> {
         match self {
             Self::Auto if cfg!(feature = "cuda") => {
                 Ok(open_gpu(0, precision).unwrap_or_else(|error| {
-                    tracing::warn!("using the CPU: {error:#}");
+                    tracing::warn!("using the CPU: {error}");
                     Device::Cpu
                 }))
             }
@@ -37,24 +38,26 @@ impl DeviceChoice {
 
 #[cfg(feature = "cuda")]
 fn open_gpu(ordinal: usize, precision: Precision) -> Result<Device> {
-    let open = || -> Result<_> {
+    let open = || {
         super::cuda::check_requirements(ordinal)?;
-        Ok(if precision == Precision::F16 {
-            super::cuda::open_single_stream(ordinal)
-        } else {
-            Device::new_cuda(ordinal)
-        }?)
+        let device = match precision {
+            Precision::F16 => super::cuda::open_single_stream(ordinal),
+            Precision::Auto | Precision::F32 => Device::new_cuda(ordinal),
+        };
+        device.map_err(Error::from)
     };
-    open().map_err(|error| {
-        error.context(format!("cannot open CUDA device {ordinal}, which `nvidia-smi` should list"))
+    open().map_err(|cause| {
+        Error::Device(format!(
+            "cannot open CUDA device {ordinal}, which `nvidia-smi` should list: {cause}"
+        ))
     })
 }
 
 #[cfg(not(feature = "cuda"))]
 fn open_gpu(_: usize, _: Precision) -> Result<Device> {
-    anyhow::bail!(
-        "this build has no CUDA support; rebuild with `--features cuda`, or use `--device cpu`"
-    )
+    Err(Error::Device(
+        "this build has no CUDA support; rebuild with the Cargo feature `cuda`".to_owned(),
+    ))
 }
 
 /// `cpu` or `cuda:N`.
@@ -66,7 +69,7 @@ pub fn device_name(device: &Device) -> String {
     }
 }
 
-/// The bytes used and in all, on a GPU.
+/// A GPU's memory in bytes: how much is in use, and how much there is.
 pub fn device_memory(device: &Device) -> Option<[usize; 2]> {
     match device {
         #[cfg(feature = "cuda")]
@@ -75,8 +78,8 @@ pub fn device_memory(device: &Device) -> Option<[usize; 2]> {
     }
 }
 
-/// Maps `task` over `items`: across the cores for the CPU, and in turn for a GPU, which is driven
-/// from the one thread that opened it.
+/// Runs `task` on each item. For the CPU the items run in parallel. For a GPU they run one after
+/// another, because only the thread that opened it may drive it.
 pub fn each<T: Sync, R: Send, E: Send>(
     device: &Device,
     items: &[T],

@@ -23,7 +23,7 @@ pub use attention::attention;
 pub(crate) use compare::{random, relative_error};
 pub use conv::Conv3x3;
 pub(crate) use cpu::use_one_thread_pool;
-pub use cpu::{Int8Kernel, Int8Matrix, Int8Rows, map_weights};
+pub use cpu::{Int8Kernel, Int8Matrix, Int8Rows};
 pub use dense::{Activation, Dense, DenseChain};
 pub use device::{DeviceChoice, device_memory, device_name, each};
 pub use elementwise::{add_rows_and_columns, ln};

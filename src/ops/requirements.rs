@@ -1,6 +1,6 @@
 //! What a CUDA build needs of its machine, and what to install where that is missing.
 
-use anyhow::{Result, ensure};
+use crate::{Error, Result};
 
 pub struct Requirements {
     /// As CUDA writes versions: 13000 is 13.0.
@@ -14,34 +14,35 @@ impl Requirements {
     pub fn check_driver(&self, driver: u32) -> Result<()> {
         let [needed, found] = [self.toolkit, driver]
             .map(|version| format!("{}.{}", version / 1000, version % 1000 / 10));
-        ensure!(
-            driver > 0,
-            "no NVIDIA driver was found; install one for CUDA {needed}, and in a container also the NVIDIA Container Toolkit"
-        );
-        ensure!(
-            driver >= self.toolkit,
-            "the NVIDIA driver supports CUDA {found} and this build needs {needed}; install a driver for CUDA {needed} (580 or newer for 13.0), or rebuild with the CUDA {found} toolkit"
-        );
+        if driver == 0 {
+            return Err(Error::Device(format!(
+                "no NVIDIA driver was found; install one for CUDA {needed}, and in a container also the NVIDIA Container Toolkit"
+            )));
+        }
+        if driver < self.toolkit {
+            return Err(Error::Device(format!(
+                "the NVIDIA driver supports CUDA {found} and this build needs {needed}; install a driver for CUDA {needed} (580 or newer for 13.0), or rebuild with the CUDA {found} toolkit"
+            )));
+        }
         Ok(())
     }
 
     pub fn check_capability(&self, (major, minor): (i32, i32)) -> Result<()> {
-        let built = self.capability.and_then(|text| {
-            String::from_iter(text.chars().filter(char::is_ascii_digit)).parse().ok()
-        });
-        let advice = if major >= 8 {
+        let digits = self.capability.unwrap_or_default().chars().filter(char::is_ascii_digit);
+        let needed: i32 = String::from_iter(digits).parse().unwrap_or(0);
+        if 10 * major + minor >= needed {
+            return Ok(());
+        }
+        let remedy = if major >= 8 {
             format!("rebuild with CUDA_COMPUTE_CAP={major}{minor}")
         } else {
-            "use a GPU of 8.0 or more, or the CPU".to_owned()
+            "use a GPU of 8.0 or more".to_owned()
         };
-        let needed: i32 = built.unwrap_or(0);
-        ensure!(
-            10 * major + minor >= needed,
-            "this GPU has compute capability {major}.{minor}, and this build needs {}.{}; {advice}",
+        Err(Error::Device(format!(
+            "this GPU has compute capability {major}.{minor}, and this build needs {}.{}; {remedy}",
             needed / 10,
             needed % 10
-        );
-        Ok(())
+        )))
     }
 }
 

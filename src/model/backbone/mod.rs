@@ -137,7 +137,7 @@ impl Backbone {
     /// hold rearranged copies of their weights, so a trainer calls this after every update.
     pub fn reload_last(&mut self, layers: usize, vb: &VarBuilder) -> Result<()> {
         if self.arithmetic.dtype() == DType::F16 {
-            candle_core::bail!("a backbone cannot be fine-tuned in f16; leave out --precision");
+            candle_core::bail!("a backbone cannot be fine-tuned in f16; use another precision");
         }
         self.tuning = true;
         self.network.reload_from(self.kind.layers().saturating_sub(layers), vb)

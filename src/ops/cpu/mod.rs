@@ -16,9 +16,6 @@ mod sinkhorn;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-use std::path::Path;
-
-use candle_core::safetensors::MmapedSafetensors;
 use candle_core::{CpuStorage, Layout, Result, bail};
 
 pub(super) use attention::Int8Attention;
@@ -34,12 +31,6 @@ pub(super) use sinkhorn::Sinkhorn;
 
 /// Rows that one task takes through an int8 kernel: few enough for their sums to stay in L2.
 const ROWS_PER_TASK: usize = 66;
-
-/// Maps a safetensors file, so that only the tensors in use are read.
-pub fn map_weights(path: &Path) -> Result<MmapedSafetensors> {
-    // SAFETY: the map is read-only, and callers drop it once they have copied their tensors out.
-    unsafe { MmapedSafetensors::new(path) }
-}
 
 /// Leaves parallel work to rayon. candle has a second pool for large elementwise steps, whose
 /// spinning threads ignore container quotas and take cores from ours; only this variable turns it off.

@@ -26,14 +26,15 @@ pub(super) fn open_single_stream(ordinal: usize) -> Result<Device> {
     Ok(device)
 }
 
-pub(super) fn check_requirements(ordinal: usize) -> anyhow::Result<()> {
+pub(super) fn check_requirements(ordinal: usize) -> crate::Result<()> {
     let mut driver = 0;
     // SAFETY: it writes one integer, and needs no context.
     unsafe { sys::cuDriverGetVersion(&mut driver) }.result().ok();
     let needed =
         Requirements { toolkit: sys::CUDA_VERSION, capability: option_env!("CUDA_COMPUTE_CAP") };
     needed.check_driver(driver as u32)?;
-    needed.check_capability(CudaContext::new(ordinal)?.compute_capability()?)
+    let context = CudaContext::new(ordinal).w()?;
+    needed.check_capability(context.compute_capability().w()?)
 }
 
 pub(super) fn memory(device: &CudaDevice) -> Result<[usize; 2]> {

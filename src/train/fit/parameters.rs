@@ -62,7 +62,7 @@ impl Parameters {
         if let Some((backbone, name)) =
             self.backbone.as_ref().zip(name.strip_prefix(BACKBONE_PREFIX))
         {
-            return backbone.get(shape, name, init, dtype, device);
+            return SimpleBackend::get(&backbone.tensors, shape, name, init, dtype, device);
         }
         let mut rng = generator(self.seed, name, 0);
         let values: Vec<f64> = match init {
