@@ -14,9 +14,8 @@ FROM ${RUST_IMAGE} AS toolchain
 FROM toolchain AS manifest
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
-COPY .cargo .cargo
 COPY benches benches
-RUN mkdir src && echo 'fn main() {}' | tee build.rs >src/main.rs
+RUN mkdir -p src/bin && echo 'fn main() {}' | tee build.rs src/bin/edsgm.rs >src/bin/edsgm-train.rs
 
 FROM manifest AS cpu-build
 RUN cargo build --locked --release && cargo clean --release --package edsgm && rm -r src

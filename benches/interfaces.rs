@@ -36,6 +36,7 @@ struct Side {
 }
 
 fn main() -> Result<()> {
+    #[allow(deprecated, reason = "ring is the provider that the library uses")]
     rustls::crypto::ring::default_provider().install_default().ok();
     let (server, folder, matcher) = (
         Server::start()?,

@@ -1,3 +1,5 @@
+//! The command line and the server.
+
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

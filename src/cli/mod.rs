@@ -25,7 +25,6 @@ pub trait Program: clap::Parser {
 
 /// Runs a program with logs on stderr, and turns its result into an exit code.
 pub fn main<P: Program>() -> ExitCode {
-    crate::ops::use_one_thread_pool();
     let program = P::parse();
     let logging = program.logging();
     let result = logging.start().and_then(|traces| {

@@ -6,7 +6,7 @@ use candle_core::{Device, Tensor};
 
 use super::cost::head_cells;
 use super::{MatchOptions, SoftMatching};
-use crate::model::{Head, Model, PairBatch, AttributedGraph};
+use crate::model::{AttributedGraph, Head, Model, PairBatch};
 use crate::monitor::Portion;
 use crate::ops::each;
 use crate::{Monitor, Result, Stage};
@@ -58,8 +58,10 @@ pub fn soft_matchings(
         let features = small.iter().flat_map(|pair| pair.sides.map(|side| side.features));
         let features = copy_to_cpu(&Vec::from_iter(features))?;
         let moved = small.iter().zip(features.chunks(2)).map(|(pair, features)| OrderedPair {
-            sides: [0, 1]
-                .map(|side| AttributedGraph { graph: pair.sides[side].graph, features: &features[side] }),
+            sides: [0, 1].map(|side| AttributedGraph {
+                graph: pair.sides[side].graph,
+                features: &features[side],
+            }),
             ..*pair
         });
         let runner = HeadRunner { model, head, device: &Device::Cpu };

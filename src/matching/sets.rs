@@ -3,7 +3,7 @@
 use super::cost::Cost;
 use super::tracks::Links;
 use super::{DescribedPair, Features, MatchOptions, Matcher, Tracks, soft_matchings};
-use crate::model::{Model, AttributedGraph};
+use crate::model::{AttributedGraph, Model};
 use crate::monitor::Portion;
 use crate::scene::Scene;
 use crate::{Fault, Monitor, Part, Result, Stage};

@@ -2,7 +2,7 @@
 
 use candle_core::{Result, Tensor, bail};
 
-use crate::ops::Marginals;
+use crate::ops::{Marginals, matmul};
 use crate::scene::{Graph, Point};
 
 /// One photo's graph, with a feature vector on each node: `[nodes, channels]`.
@@ -18,42 +18,44 @@ pub struct PairBatch<'a> {
     /// `[2, batch, n, channels]`.
     pub(super) features: Tensor,
     /// `[2, batch, n, 1]`: one for a node, zero for padding.
-    pub(super) real: Tensor,
+    pub(super) node_mask: Tensor,
     pub(super) marginals: Marginals,
     /// The padded node count.
     pub n: usize,
 }
 
 impl<'a> PairBatch<'a> {
-    /// In each pair, the first side has no more nodes than the second.
+    /// In each pair, the first graph has no more nodes than the second.
     pub fn new(pairs: &[[AttributedGraph<'a>; 2]], allow_unmatched: bool) -> Result<Self> {
         let counts: Vec<_> =
-            pairs.iter().map(|pair| pair.map(|side| side.graph.node_count())).collect();
+            pairs.iter().map(|pair| pair.map(|member| member.graph.node_count())).collect();
         let Some(n) = counts.iter().map(|counts| counts[1]).max() else {
             bail!("a batch needs a pair")
         };
         if counts.iter().any(|&[n1, n2]| n1 == 0 || n1 > n2) {
             bail!("each pair's first graph must have from one node to as many as its second");
         }
-        let sides: Vec<AttributedGraph> =
-            (0..2).flat_map(|side| pairs.iter().map(move |pair| pair[side])).collect();
-        let first = sides[0].features;
+        let firsts = pairs.iter().map(|[first, _]| first);
+        let seconds = pairs.iter().map(|[_, second]| second);
+        let graphs = Vec::from_iter(firsts.chain(seconds));
+        let any_features = graphs[0].features;
 
-        // Row 0 of the table is the padding.
-        let mut table = vec![first.narrow(0, 0, 1)?.zeros_like()?];
-        let (mut rows, mut next) = (Vec::with_capacity(sides.len() * n), 1);
-        for side in &sides {
-            let count = side.graph.node_count() as u32;
-            rows.extend((0..n as u32).map(|node| if node < count { next + node } else { 0 }));
-            table.push(side.features.clone());
-            next += count;
+        // All features go into one table, whose row 0 is zero and is picked for the padding.
+        let mut table = vec![any_features.narrow(0, 0, 1)?.zeros_like()?];
+        let mut rows = Vec::with_capacity(graphs.len() * n);
+        let mut next_row = 1;
+        for AttributedGraph { graph, features } in &graphs {
+            let count = graph.node_count() as u32;
+            rows.extend((0..n as u32).map(|node| if node < count { next_row + node } else { 0 }));
+            table.push(Tensor::clone(features));
+            next_row += count;
         }
-        let rows = Tensor::new(rows, first.device())?;
+        let rows = Tensor::new(rows, any_features.device())?;
         let shape = (2, pairs.len(), n, ());
         Ok(Self {
-            graphs: sides.iter().map(|side| side.graph).collect(),
+            graphs: graphs.iter().map(|attributed| attributed.graph).collect(),
             features: Tensor::cat(&table, 0)?.index_select(&rows, 0)?.reshape(shape)?,
-            real: rows.gt(0u32)?.to_dtype(first.dtype())?.reshape(shape)?,
+            node_mask: rows.gt(0u32)?.to_dtype(any_features.dtype())?.reshape(shape)?,
             marginals: Marginals { counts, allow_unmatched },
             n,
         })
@@ -78,7 +80,7 @@ impl<'a> PairBatch<'a> {
             .to_dtype(self.features.dtype())
     }
 
-    /// `[2, batch, n, 2]`.
+    /// The points that `of` picks from each graph, `[2, batch, n, 2]`.
     pub(super) fn points(&self, of: fn(&Graph) -> &[Point]) -> Result<Tensor> {
         self.per_graph([self.n, 2], |graph, out| {
             out[..2 * graph.node_count()].copy_from_slice(of(graph).as_flattened())
@@ -93,7 +95,14 @@ impl<'a> PairBatch<'a> {
     }
 }
 
-/// The two halves of a tensor whose first dimension is the side.
-pub(super) fn sides(x: &Tensor) -> Result<[Tensor; 2]> {
+/// `[2, ..] → [..]`: the first graphs' part of a tensor, and the second graphs'.
+pub(super) fn split_pair(x: &Tensor) -> Result<[Tensor; 2]> {
     Ok([x.get(0)?, x.get(1)?])
+}
+
+/// `[M X₂, Mᵀ X₁]`: for each node, the other graph's values weighted by `matrix: [batch, n, n]`.
+/// Both `x` and the result are `[2, batch, n, channels]`.
+pub(super) fn from_other_graph(x: &Tensor, matrix: &Tensor) -> Result<Tensor> {
+    let [first, second] = split_pair(x)?;
+    Tensor::stack(&[matmul(matrix, &second)?, matmul(&matrix.t()?, &first)?], 0)
 }

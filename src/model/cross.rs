@@ -3,9 +3,9 @@
 use candle_core::{Result, Tensor};
 use candle_nn::VarBuilder;
 
-use super::batch::sides;
+use super::batch::from_other_graph;
 use super::layers::dense;
-use crate::ops::{Activation, Dense, matmul};
+use crate::ops::{Activation, Dense};
 
 pub struct Cross(Dense);
 
@@ -17,8 +17,6 @@ impl Cross {
     /// A linear layer over `[D̂ X₂, X₁]` and `[D̂ᵀ X₁, X₂]`, from `x: [2, batch, n, inputs]` and
     /// `mixed: [batch, n, n]` to `[2, batch, n, width]`.
     pub fn forward(&self, x: &Tensor, mixed: &Tensor) -> Result<Tensor> {
-        let [first, second] = sides(x)?;
-        let partners = Tensor::stack(&[matmul(mixed, &second)?, matmul(&mixed.t()?, &first)?], 0)?;
-        self.0.forward(&Tensor::cat(&[&partners, x], 3)?)
+        self.0.forward(&Tensor::cat(&[&from_other_graph(x, mixed)?, x], 3)?)
     }
 }

@@ -1,22 +1,22 @@
-//! The entropy gate (eq. 3): unsure nodes listen, and sure nodes speak.
+//! The entropy gate (eq. 3). A node with high entropy takes more from its neighbours' messages, and
+//! a neighbour with low entropy weighs more in them.
 
 use candle_core::{D, Result, Tensor};
 
 use super::PairBatch;
-use crate::ops::matmul;
+use crate::ops::{Elementwise, matmul};
 
-/// Who can hear whom: `[2, batch, heads, n, anchors]`, zero where there is no edge. The anchors
-/// are a graph's first nodes, and each head carries its own share of a message's channels.
+/// Edge weights, `[2, batch, heads, n, senders]`, zero where there is no edge. The senders are a
+/// graph's first nodes. Each head carries its own share of a message's channels.
 pub struct Edges(pub Tensor);
 
 impl Edges {
-    /// The paper's graph: one head, and every Delaunay edge at weight one.
+    /// The paper's graph: one head, every node a sender, and every Delaunay edge at weight one.
     pub fn delaunay(batch: &PairBatch) -> Result<Self> {
         let adjacency = batch.per_graph([batch.n, batch.n], |graph, out| {
-            for (out, row) in out
-                .chunks_exact_mut(batch.n)
-                .zip(graph.adjacency().chunks_exact(graph.node_count()))
-            {
+            let adjacency = graph.adjacency();
+            let rows = adjacency.chunks_exact(graph.node_count());
+            for (out, row) in out.chunks_exact_mut(batch.n).zip(rows) {
                 for (out, &joined) in out.iter_mut().zip(row) {
                     *out = f32::from(joined);
                 }
@@ -27,45 +27,54 @@ impl Edges {
 }
 
 pub struct Gate {
-    /// h, `[2, batch, n, 1]`.
-    listening: Tensor,
-    /// α, shaped as the edges.
-    weights: Tensor,
+    /// The paper's h: the share of a node's update that comes from its neighbours, `[2, batch, n, 1]`.
+    neighbour_share: Tensor,
+    /// The paper's α, shaped as the edges. Each node's weights sum to one.
+    attention: Tensor,
 }
 
 impl Gate {
-    pub fn new(h: &Tensor, edges: &Edges, batch: &PairBatch) -> Result<Self> {
-        let loudness = h.narrow(2, 0, edges.0.dim(D::Minus1)?)?.affine(-1.0, 1.0)?.exp()?;
-        let weights = edges.0.broadcast_mul(&loudness.t()?.unsqueeze(2)?)?;
+    pub fn new(h: &Tensor, Edges(edges): &Edges, batch: &PairBatch) -> Result<Self> {
+        let senders = edges.dim(D::Minus1)?;
+        let sender_weights = h.narrow(2, 0, senders)?.affine(-1.0, 1.0)?.exponential()?;
+        let weights = edges.times(&sender_weights.t()?.unsqueeze(2)?)?;
         let totals = (weights.sum_keepdim(D::Minus1)? + 1e-9)?;
-        // A lone node has nobody to listen to.
-        let has_company =
+        let has_neighbours =
             batch.per_graph([1, 1], |graph, out| out[0] = f32::from(graph.node_count() > 1))?;
         Ok(Self {
-            listening: (h * &batch.real)?.broadcast_mul(&has_company)?,
-            weights: weights.broadcast_mul(&totals.recip()?)?,
+            neighbour_share: h.times(&batch.node_mask)?.times(&has_neighbours)?,
+            attention: weights.times(&totals.reciprocal()?)?,
         })
     }
 
-    /// `Σⱼ αᵢⱼ xⱼ` for each head, from `[2, batch, heads, n, channels]` to the same.
-    pub fn hear(&self, x: &Tensor) -> Result<Tensor> {
-        matmul(&self.weights, &x.narrow(3, 0, self.weights.dim(D::Minus1)?)?)
+    /// `Σⱼ αᵢⱼ xⱼ` for each head, from `[2, batch, heads, n, channels]` to the same shape.
+    pub fn aggregate(&self, x: &Tensor) -> Result<Tensor> {
+        let senders = self.attention.dim(D::Minus1)?;
+        matmul(&self.attention, &x.narrow(3, 0, senders)?)
     }
 
     /// `mix(x)ᵢ = hᵢ Σⱼ αᵢⱼ xⱼ + (1 − hᵢ) xᵢ`, on `[2, batch, n, channels]`.
     pub fn mix(&self, x: &Tensor) -> Result<Tensor> {
-        let (sides, batch, n, _) = x.dims4()?;
-        let by_head = x.reshape((sides, batch, n, self.weights.dim(2)?, ()))?.transpose(2, 3)?;
-        let heard = self.hear(&by_head)?.transpose(2, 3)?.reshape(x.shape())?;
-        x + (heard - x)?.broadcast_mul(&self.listening)?
+        let (_, batch, n, _) = x.dims4()?;
+        let heads = self.attention.dim(2)?;
+        let by_head = x.reshape((2, batch, n, heads, ()))?.transpose(2, 3)?;
+        let aggregated = self.aggregate(&by_head)?.transpose(2, 3)?.reshape(x.shape())?;
+        interpolate(x, &aggregated, &self.neighbour_share)
     }
 
-    /// D̂: `mix` on the rows of `matrix: [batch, n, n]`, by the first head, with h times `strength`.
+    /// The paper's D̂: [`Self::mix`] on the rows of `matrix: [batch, n, n]`, with the first graph's
+    /// first head, and with h multiplied by `strength`.
     pub fn mix_rows(&self, matrix: &Tensor, strength: Option<&Tensor>) -> Result<Tensor> {
-        let weights = self.weights.get(0)?.get_on_dim(1, 0)?;
-        let heard = matmul(&weights, &matrix.narrow(1, 0, weights.dim(2)?)?)?;
-        let h = self.listening.get(0)?;
-        let h = strength.map_or(Ok(h.clone()), |strength| h.broadcast_mul(strength))?;
-        matrix + (heard - matrix)?.broadcast_mul(&h)?
+        let attention = self.attention.get(0)?.get_on_dim(1, 0)?;
+        let aggregated = matmul(&attention, &matrix.narrow(1, 0, attention.dim(2)?)?)?;
+        let mut share = self.neighbour_share.get(0)?;
+        if let Some(strength) = strength {
+            share = share.times(strength)?;
+        }
+        interpolate(matrix, &aggregated, &share)
     }
+}
+
+fn interpolate(from: &Tensor, to: &Tensor, share: &Tensor) -> Result<Tensor> {
+    from.plus(&to.minus(from)?.times(share)?)
 }

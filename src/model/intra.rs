@@ -5,7 +5,7 @@ use candle_nn::VarBuilder;
 
 use super::gate::Gate;
 use super::layers::dense;
-use crate::ops::{Activation, Dense};
+use crate::ops::{Activation, Dense, Elementwise};
 
 pub struct Intra {
     message: Dense,
@@ -20,6 +20,6 @@ impl Intra {
 
     /// `mix(ReLU(X Wa)) + ReLU(X Wu)`, from `[2, batch, n, inputs]` to `[2, batch, n, width]`.
     pub fn forward(&self, x: &Tensor, gate: &Gate) -> Result<Tensor> {
-        gate.mix(&self.message.forward(x)?)? + self.node.forward(x)?
+        gate.mix(&self.message.forward(x)?)?.plus(&self.node.forward(x)?)
     }
 }

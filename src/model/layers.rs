@@ -1,11 +1,11 @@
 //! The head's learned layers.
 
-use candle_core::{Result, Tensor};
+use candle_core::{D, Result, Tensor};
 use candle_nn::{Init, VarBuilder};
 
-use crate::ops::{Activation, Arithmetic, Dense};
+use crate::ops::{Activation, Arithmetic, Dense, Elementwise};
 
-/// A fully connected layer that starts, when trained anew, from `U(±gain / √inputs)`.
+/// A fully connected layer. In a new model its weights start as [`uniform`] gives them.
 pub fn dense(
     [inputs, outputs]: [usize; 2],
     activation: Activation,
@@ -21,9 +21,19 @@ pub fn dense(
     )
 }
 
+/// A weight matrix. In a new model its values are uniform within `±gain / √inputs`.
 pub fn uniform((outputs, inputs): (usize, usize), gain: f64, vb: &VarBuilder) -> Result<Tensor> {
     let bound = gain / (inputs as f64).sqrt();
     vb.get_with_hints((outputs, inputs), "weight", Init::Uniform { lo: -bound, up: bound })
+}
+
+/// Scales vectors of unit length so that their elements have unit size, and applies any dropout.
+pub fn scale_and_drop_out(features: &Tensor, dropout_mask: Option<&Tensor>) -> Result<Tensor> {
+    let scaled = (features * (features.dim(D::Minus1)? as f64).sqrt())?;
+    match dropout_mask {
+        Some(mask) => scaled.times(mask),
+        None => Ok(scaled),
+    }
 }
 
 /// Two layers with a ReLU between them.

@@ -1,6 +1,7 @@
 //! EDSGM: a backbone that describes each keypoint, and a head that matches the two graphs.
 //!
-//! In the head, a tensor's leading `2` is the side. Both sides are padded to one node count, `n`.
+//! In the head, a tensor's leading dimension of 2 holds a pair's first graph and its second. Both
+//! graphs are padded to one node count, `n`. Equation numbers are the paper's.
 
 mod affinity;
 mod backbone;
@@ -26,7 +27,7 @@ pub struct Model {
     pub config: ModelConfig,
     pub backbone: Backbone,
     pub head: Head,
-    /// On a GPU's fast path, the same head on the CPU. For small pairs, launching the head's many
-    /// operations would take longer than computing them.
+    /// On a GPU's fast path, a copy of the head on the CPU. It takes small pairs, for which launching
+    /// the head's many operations on the GPU would take longer than computing them.
     pub small_head: Option<Head>,
 }

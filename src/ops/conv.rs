@@ -3,7 +3,7 @@
 use candle_core::{Result, Tensor};
 
 use super::dense::Weights;
-use super::{Activation, Arithmetic, Dense, cpu, is_cpu_f32};
+use super::{Activation, Arithmetic, Dense, Elementwise, cpu, is_cpu_f32};
 
 /// A 3 × 3 convolution with zero padding and ReLU, optionally after a 2 × 2 max pool.
 pub struct Conv3x3 {
@@ -63,7 +63,7 @@ fn max_pool(x: &Tensor) -> Result<Tensor> {
     let (batch, height, width, channels) = x.dims4()?;
     let halve = |x: &Tensor, run: usize| {
         let pairs = x.reshape(((), 2, run))?;
-        pairs.narrow(1, 0, 1)?.maximum(&pairs.narrow(1, 1, 1)?)
+        pairs.narrow(1, 0, 1)?.max_with(&pairs.narrow(1, 1, 1)?)
     };
     halve(&halve(x, width * channels)?, channels)?.reshape((batch, height / 2, width / 2, channels))
 }

@@ -2,7 +2,7 @@
 
 use candle_core::{Result, Tensor};
 
-use super::{Arithmetic, LayerNorm, cpu, linear};
+use super::{Arithmetic, Elementwise, LayerNorm, cpu, linear};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activation {
@@ -16,8 +16,8 @@ impl Activation {
     pub(super) fn apply(self, x: &Tensor) -> Result<Tensor> {
         match self {
             Self::None => Ok(x.clone()),
-            Self::Relu => x.relu(),
-            Self::Gelu => x.gelu_erf(),
+            Self::Relu => x.rectified(),
+            Self::Gelu => x.exact_gelu(),
         }
     }
 }
@@ -120,7 +120,7 @@ impl DenseChain<'_> {
         for layer in self.layers {
             y = layer.forward(&y)?;
         }
-        self.residual.map_or(Ok(y.clone()), |residual| y + residual)
+        self.residual.map_or(Ok(y.clone()), |residual| y.plus(residual))
     }
 }
 

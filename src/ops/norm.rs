@@ -1,9 +1,9 @@
-//! Normalisations over the last dimension. candle-nn's fused forms cut the gradient silently; these
-//! keep it, and use those forms only in f16, which is never trained.
+//! Normalisations over the last dimension. candle-nn's fused forms silently drop the gradient, so
+//! they are used only in f16, which is never trained.
 
 use candle_core::{D, DType, Result, Tensor};
 
-use super::{Arithmetic, cpu, is_cpu_f32};
+use super::{Arithmetic, Elementwise, cpu, is_cpu_f32};
 
 /// Layer normalisation with a learned scale and shift.
 #[derive(Clone)]
@@ -31,7 +31,7 @@ impl LayerNorm {
                 Self::EPSILON as f32,
             );
         }
-        standardise(x)?.broadcast_mul(&self.weight)?.broadcast_add(&self.bias)
+        standardise(x)?.times(&self.weight)?.plus(&self.bias)
     }
 }
 
@@ -48,19 +48,19 @@ fn plain_standardise(x: &Tensor) -> Result<Tensor> {
 
 /// Unit Euclidean length; a zero vector stays zero.
 pub fn unit_length(x: &Tensor) -> Result<Tensor> {
-    let length = (x.sqr()?.sum_keepdim(D::Minus1)? + 1e-12)?.sqrt()?;
-    x.broadcast_mul(&length.recip()?)
+    let length = (x.squared()?.sum_keepdim(D::Minus1)? + 1e-12)?.square_root()?;
+    x.times(&length.reciprocal()?)
 }
 
 pub fn softmax(x: &Tensor) -> Result<Tensor> {
     if x.dtype() == DType::F16 {
-        // On the CPU it would sum in f16.
+        // candle's CPU kernel would sum in f16, which loses too much.
         let dtype = if x.device().is_cpu() { DType::F32 } else { DType::F16 };
         return candle_nn::ops::softmax_last_dim(&x.contiguous()?.to_dtype(dtype)?)?
             .to_dtype(DType::F16);
     }
-    let weights = x.broadcast_sub(&x.detach().max_keepdim(D::Minus1)?)?.exp()?;
-    weights.broadcast_mul(&weights.sum_keepdim(D::Minus1)?.recip()?)
+    let weights = x.minus(&x.detach().max_keepdim(D::Minus1)?)?.exponential()?;
+    weights.times(&weights.sum_keepdim(D::Minus1)?.reciprocal()?)
 }
 
 #[cfg(test)]

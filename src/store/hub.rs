@@ -146,6 +146,10 @@ impl Hub {
 
 /// Chooses the cryptography behind HTTPS, unless the program has chosen already. reqwest needs this
 /// before it builds a client.
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but builds far faster than aws-lc"
+)]
 pub fn install_tls_provider() {
     rustls::crypto::ring::default_provider().install_default().ok();
 }

@@ -122,6 +122,7 @@ impl Server {
                 *kept.lock().unwrap() += &(line + "\n");
             }
         });
+        #[allow(deprecated, reason = "ring is the provider that the library uses")]
         rustls::crypto::ring::default_provider().install_default().ok();
         let mut server = Self {
             process,

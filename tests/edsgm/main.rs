@@ -14,5 +14,6 @@ mod matching;
 mod operation;
 mod photos;
 mod sets;
+mod threads;
 mod training;
 mod transfer;

@@ -6,7 +6,8 @@ use candle_nn::VarBuilder;
 use super::Network;
 use super::sampling::Taps;
 use crate::ops::{
-    Activation, Arithmetic, Dense, DenseChain, Int8Kernel, LayerNorm, attention, each, matmul,
+    Activation, Arithmetic, Dense, DenseChain, Elementwise, Int8Kernel, LayerNorm, attention, each,
+    matmul,
 };
 use crate::scene::Point;
 
@@ -113,7 +114,7 @@ impl Embeddings {
         Tensor::cat(
             &[
                 self.class_token.broadcast_as((batch, 1, WIDTH))?.contiguous()?,
-                tokens.broadcast_add(&self.positions)?,
+                tokens.plus(&self.positions)?,
             ],
             1,
         )
@@ -162,7 +163,7 @@ impl Block {
         // A branch's learned scale is folded into its last layer.
         let scaled = |(weight, bias): (Tensor, Tensor), name: &str| {
             let scale = vb.pp(name).get(WIDTH, "lambda1")?;
-            dense((weight.broadcast_mul(&scale.unsqueeze(1)?)?, (bias * scale)?), Activation::None)
+            dense((weight.times(&scale.unsqueeze(1)?)?, (bias * scale)?), Activation::None)
         };
         let (key, value) = (
             load("attention.attention.key", WIDTH, WIDTH)?,

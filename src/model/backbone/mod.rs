@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use self::dinov2::Dinov2;
 use self::vgg16::Vgg16;
-use crate::ops::{Arithmetic, Feeder, Int8Kernel, each};
+use crate::ops::{Arithmetic, Elementwise, Feeder, Int8Kernel, each};
 use crate::scene::{Point, Scene};
 
 /// ImageNet's channel statistics, on which both networks were trained.
@@ -186,8 +186,8 @@ impl Backbone {
         let pixels = photos
             .reshape((count, side, 3 * side))?
             .to_dtype(DType::F32)?
-            .broadcast_mul(scale)?
-            .broadcast_sub(shift)?;
+            .times(scale)?
+            .minus(shift)?;
         self.network
             .trunk(&pixels.to_dtype(self.arithmetic.dtype())?.reshape((count, side, side, 3))?)
     }

@@ -1,12 +1,13 @@
-//! The nodes' first embeddings, and edge weights learned from offsets.
+//! The nodes' first embeddings, and edge weights that are learned from the offsets between keypoints.
 
 use candle_core::{Result, Tensor};
 use candle_nn::VarBuilder;
 
+use super::layout::Offsets;
 use super::{HEADS, Layout};
 use crate::model::gate::Edges;
-use crate::model::layers::{Mlp, dense};
-use crate::ops::{Activation, Dense, softmax};
+use crate::model::layers::{Mlp, dense, scale_and_drop_out};
+use crate::ops::{Activation, Dense, Elementwise, softmax};
 
 pub struct Encoder {
     features: Dense,
@@ -23,19 +24,20 @@ impl Encoder {
         })
     }
 
-    /// `[2, batch, n, width]`.
+    /// Embeds each node's features and position: `[2, batch, n, width]`.
     pub fn nodes(&self, layout: &Layout, dropout_mask: Option<&Tensor>) -> Result<Tensor> {
-        let features = (&layout.features * (layout.features.dim(3)? as f64).sqrt())?;
-        let features = dropout_mask.map_or(Ok(features.clone()), |mask| features * mask)?;
+        let features = scale_and_drop_out(&layout.features, dropout_mask)?;
         let position = Tensor::cat(&[&layout.shape, &layout.in_crop], 3)?;
-        self.features.forward(&features)? + self.position.forward(&position)?
+        self.features.forward(&features)?.plus(&self.position.forward(&position)?)
     }
 
+    /// For each head, a softmax over the anchors other than the node itself.
     pub fn edges(&self, layout: &Layout) -> Result<Edges> {
-        let offsets = Tensor::stack(&layout.to_anchors, 4)?;
+        let Offsets { x, y, distance } = &layout.to_anchors;
+        let offsets = Tensor::stack(&[x, y, distance], 4)?;
         let logits = (self.edges.forward(&offsets)?.permute((0, 1, 4, 2, 3))? * 3.0)?;
-        let audible = layout.influence[0].narrow(3, 0, offsets.dim(3)?)?.unsqueeze(2)?;
-        let weights = softmax(&logits.broadcast_add(&audible.affine(1e4, -1e4)?)?)?;
-        Ok(Edges(weights.broadcast_mul(&audible)?))
+        let is_edge = layout.other_nodes().narrow(3, 0, offsets.dim(3)?)?.unsqueeze(2)?;
+        let weights = softmax(&logits.plus(&is_edge.affine(1e4, -1e4)?)?)?;
+        Ok(Edges(weights.times(&is_edge)?))
     }
 }

@@ -1,5 +1,5 @@
-//! What the head adds to the paper's when `geometry` is on: messages that see edge offsets, and
-//! scores that weigh appearance against where the current matches say a partner should be.
+//! What `geometry = true` adds to the paper's head: messages that depend on the offsets between
+//! keypoints, and scores that weigh appearance against the position that the current matches predict.
 
 mod directions;
 mod encoder;
@@ -12,9 +12,9 @@ pub use encoder::Encoder;
 pub use layout::Layout;
 pub use scorer::Scorer;
 
-/// Kinds of edge weight, each carrying its own share of a message.
+/// Attention heads. Each has its own edge weights, and carries its own share of a message's channels.
 pub const HEADS: usize = 4;
 
-/// Only this many nodes, spread over the object, send messages and serve as landmarks for
-/// directions. With all nodes, those steps would take cubic time.
+/// The anchors are a graph's first nodes, which its order spreads over the object. Only they send
+/// messages and serve as landmarks for directions. With all nodes, those steps would take cubic time.
 const ANCHORS: usize = 32;

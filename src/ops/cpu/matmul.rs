@@ -2,7 +2,7 @@
 
 use candle_core::{CpuStorage, CustomOp2, CustomOp3, Layout, Result, Shape, Tensor, bail};
 
-use super::elementwise::{relu_gradient, sum_rows};
+use super::fused::{relu_gradient, sum_rows};
 use super::simd::{at_least, vectorised};
 use super::values;
 

@@ -5,7 +5,7 @@
 mod attention;
 mod chain;
 mod conv;
-mod elementwise;
+mod fused;
 mod int8;
 mod layer;
 mod matmul;
@@ -21,7 +21,7 @@ use candle_core::{CpuStorage, Layout, Result, bail};
 pub(super) use attention::Int8Attention;
 pub(super) use chain::Int8Chain;
 pub(super) use conv::Int8Conv;
-pub(super) use elementwise::{AddRowsAndColumns, Ln};
+pub(super) use fused::{AddRowsAndColumns, Ln};
 pub use int8::{Int8Kernel, Int8Matrix, Int8Rows};
 pub(super) use layer::Int8Layer;
 pub(super) use matmul::{Linear, Matmul};
@@ -31,15 +31,6 @@ pub(super) use sinkhorn::Sinkhorn;
 
 /// Rows that one task takes through an int8 kernel: few enough for their sums to stay in L2.
 const ROWS_PER_TASK: usize = 66;
-
-/// Leaves parallel work to rayon. candle has a second pool for large elementwise steps, whose
-/// spinning threads ignore container quotas and take cores from ours; only this variable turns it off.
-///
-/// It must be called before the process starts any thread.
-pub(crate) fn use_one_thread_pool() {
-    // SAFETY: with no other thread, nothing can be reading the environment.
-    unsafe { std::env::set_var("CANDLE_NUM_THREADS", "1") }
-}
 
 /// The values of a contiguous f32 tensor.
 fn values<'a>(storage: &'a CpuStorage, layout: &Layout) -> Result<&'a [f32]> {

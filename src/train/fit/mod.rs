@@ -202,5 +202,5 @@ fn calibrate(
     calibration.all_matched = best(Protocol::Standard)?.unwrap_or(calibration.all_matched);
     calibration.allow_unmatched =
         best(Protocol::AllLabelled)?.unwrap_or(calibration.allow_unmatched);
-    saved.save(&folder.path)
+    Ok(saved.save(&folder.path)?)
 }
