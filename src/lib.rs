@@ -22,6 +22,7 @@
 //! [`matching`], [`scene`] and [`store`] are the library's interface. The other modules serve the
 //! two binaries, and may change in any release.
 
+pub mod annotations;
 #[cfg(feature = "cli")]
 pub mod cli;
 pub mod draw;

@@ -85,6 +85,11 @@ impl FoundPhotos {
     }
 }
 
+/// Whether a file's name is that of a picture, whether or not its format is read.
+pub fn has_picture_extension(path: &Path) -> bool {
+    has_extension(path, PHOTO_EXTENSIONS) || has_extension(path, OTHER_PICTURE_EXTENSIONS)
+}
+
 fn is_excluded_folder(entry: &DirEntry) -> bool {
     entry.depth() > 0
         && entry.file_type().is_dir()
