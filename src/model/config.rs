@@ -123,6 +123,11 @@ impl ModelConfig {
         Ok(())
     }
 
+    /// The cells a side of the backbone's coarsest feature map.
+    pub fn grid_side(&self) -> usize {
+        (self.image_size / self.backbone.stride()) as usize
+    }
+
     /// Whether the head can learn that a point has no partner. The paper's head cannot.
     pub fn learns_unmatched(&self) -> bool {
         self.head.geometry

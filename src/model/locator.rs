@@ -9,7 +9,7 @@ use crate::ops::{Activation, Dense, Elementwise, unit_length};
 
 /// Turns the dot product of two descriptors into a logit.
 pub const SHARPNESS: f64 = 25.0;
-const WIDTH: usize = 128;
+pub const WIDTH: usize = 128;
 /// The share of two descriptors' dot product that comes from the backbone's unchanged features. It
 /// keeps descriptors useful on unfamiliar objects.
 const RAW_SHARE: f64 = 0.4;

@@ -13,6 +13,8 @@ pub struct Graph {
     pub in_crop: Vec<Point>,
     /// Each node's place in the photo's own proportions, centred and scaled to unit mean square.
     pub shape: Vec<Point>,
+    /// The crop, in pixels of the photo.
+    pub crop: Rect,
 }
 
 impl Graph {
@@ -32,6 +34,7 @@ impl Graph {
                 .map(|point| [0, 1].map(|axis| (point[axis] - centre[axis]) / spread))
                 .collect(),
             order,
+            crop,
         }
     }
 
@@ -41,6 +44,7 @@ impl Graph {
             order: (0..count).collect(),
             in_crop: self.in_crop[..count].to_vec(),
             shape: self.shape[..count].to_vec(),
+            crop: self.crop,
         }
     }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use image::metadata::Orientation;
 use image::{DynamicImage, RgbImage};
+use sha2::{Digest, Sha256};
 
 use super::decode::{self, Decoded, Format, Header};
 use super::resize::resize;
@@ -97,6 +98,17 @@ impl<'a> Photo<'a> {
     /// The file's EXIF orientation, from 1 to 8. With 1, a viewer shows the pixels as they are stored.
     pub fn exif_orientation(&self) -> u8 {
         self.header.orientation.to_exif()
+    }
+
+    /// A hash of the photo's contents.
+    pub(crate) fn digest(&self) -> [u8; 32] {
+        let bytes = match &self.content {
+            Content::Borrowed(_, bytes) => bytes,
+            Content::Owned(_, bytes) => &bytes[..],
+            Content::Decoded(image) => &image.as_raw()[..],
+        };
+        let size = bytemuck::cast_slice(&self.header.size);
+        Sha256::new_with_prefix(size).chain_update(bytes).finalize().into()
     }
 
     /// Keypoints that were labelled at another width and height would be in the wrong places.

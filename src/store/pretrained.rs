@@ -27,6 +27,12 @@ impl Pretrained {
                 sha256: "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
                 bytes: 88_249_960,
             },
+            BackboneKind::Dinov2Base => Self {
+                owner: "facebook",
+                name: "dinov2-base",
+                revision: "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+                sha256: "d73036b56966966d07975d696bde331762f37297e2f095de8cea0040c3aa0841",
+            },
             BackboneKind::Vgg16 => Self {
                 owner: "timm",
                 name: "vgg16.tv_in1k",

@@ -1,6 +1,6 @@
-//! DINOv2-small, a vision transformer, read after its final normalisation.
+//! DINOv2, a vision transformer, read after its final normalisation.
 
-use candle_core::{Result, Tensor};
+use candle_core::{DType, Result, Tensor};
 use candle_nn::VarBuilder;
 
 use super::Network;
@@ -11,29 +11,42 @@ use crate::ops::{
 };
 use crate::scene::Point;
 
-pub const WIDTH: usize = 384;
 pub const PATCH: usize = 14;
-pub const BLOCKS: usize = 12;
-pub const HEADS: usize = 6;
 /// Patches a side of the stored position embeddings.
 const TRAINED_GRID: usize = 37;
-/// On a plain background, these inputs of the first block's MLP are up to 300 times the median.
-const LARGE_INPUTS: [usize; 2] = [68, 199];
+/// A feature map joins the outputs of this many blocks, evenly spaced through the network.
+pub const DEPTHS: usize = 4;
+
+/// What differs between the published DINOv2 models.
+#[derive(Clone, Copy)]
+pub struct Size {
+    pub width: usize,
+    pub blocks: usize,
+    pub heads: usize,
+    /// Inputs of the first block's MLP that reach up to 300 times the median on a plain background.
+    /// int8 leaves them unquantised.
+    large_inputs: &'static [usize],
+}
+
+pub const SMALL: Size = Size { width: 384, blocks: 12, heads: 6, large_inputs: &[68, 199] };
+pub const BASE: Size = Size { width: 768, blocks: 12, heads: 12, large_inputs: &[] };
 
 pub struct Dinov2 {
+    size: Size,
     embeddings: Embeddings,
     blocks: Vec<Block>,
     norm: LayerNorm,
 }
 
 impl Dinov2 {
-    pub fn new(side: usize, vb: &VarBuilder, arithmetic: &Arithmetic) -> Result<Self> {
+    pub fn new(size: Size, side: usize, vb: &VarBuilder, arithmetic: &Arithmetic) -> Result<Self> {
         Ok(Self {
-            embeddings: Embeddings::new(side / PATCH, vb, arithmetic)?,
-            blocks: each(vb.device(), &Vec::from_iter(0..BLOCKS), |&index| {
-                Block::new(index, vb, arithmetic)
+            size,
+            embeddings: Embeddings::new(size.width, side / PATCH, vb, arithmetic)?,
+            blocks: each(vb.device(), &Vec::from_iter(0..size.blocks), |&index| {
+                Block::new(size, index, vb, arithmetic)
             })?,
-            norm: layer_norm(&vb.pp("layernorm"), arithmetic)?,
+            norm: layer_norm(size.width, &vb.pp("layernorm"), arithmetic)?,
         })
     }
 }
@@ -41,28 +54,45 @@ impl Dinov2 {
 impl Network for Dinov2 {
     fn trunk(&self, pixels: &Tensor) -> Result<Vec<Tensor>> {
         let mut tokens = self.embeddings.forward(pixels)?;
-        for block in &self.blocks[..BLOCKS - 1] {
+        let mut maps = Vec::new();
+        for (done, block) in (1..self.size.blocks).zip(&self.blocks) {
             tokens = block.forward(&tokens, &tokens)?;
+            if done % (self.size.blocks / DEPTHS) == 0 {
+                maps.push(tokens.clone());
+            }
         }
-        Ok(vec![tokens])
+        maps.push(tokens);
+        Ok(maps)
     }
 
     /// The last block need only update the tokens that keypoints read.
     fn read(&self, maps: &[Tensor], points: &[&[Point]]) -> Result<Tensor> {
-        let tokens = &maps[0];
+        let tokens = &maps[DEPTHS - 1];
         let taps = Taps::new(points, self.embeddings.grid, 1, tokens.device())?;
-        let read = self.blocks[BLOCKS - 1].forward(&taps.select(tokens)?, tokens)?;
+        let read = self.blocks[self.size.blocks - 1].forward(&taps.select(tokens)?, tokens)?;
         taps.blend(&self.norm.forward(&read)?)
+    }
+
+    fn read_grid(&self, maps: &[Tensor], _: usize) -> Result<Vec<Tensor>> {
+        let earlier = &maps[..DEPTHS - 1];
+        let tokens = &maps[DEPTHS - 1];
+        let last =
+            self.norm.forward(&self.blocks[self.size.blocks - 1].forward(tokens, tokens)?)?;
+        let patches = |tokens: &Tensor| {
+            tokens.narrow(1, 1, self.embeddings.grid.pow(2))?.to_dtype(DType::F32)
+        };
+        earlier.iter().chain([&last]).map(patches).collect()
     }
 
     fn reload_from(&mut self, first: usize, vb: &VarBuilder) -> Result<()> {
         if first == 0 {
-            self.embeddings = Embeddings::new(self.embeddings.grid, vb, &Arithmetic::F32)?;
+            self.embeddings =
+                Embeddings::new(self.size.width, self.embeddings.grid, vb, &Arithmetic::F32)?;
         }
-        for index in first.saturating_sub(1)..BLOCKS {
-            self.blocks[index] = Block::new(index, vb, &Arithmetic::F32)?;
+        for index in first.saturating_sub(1)..self.size.blocks {
+            self.blocks[index] = Block::new(self.size, index, vb, &Arithmetic::F32)?;
         }
-        self.norm = layer_norm(&vb.pp("layernorm"), &Arithmetic::F32)?;
+        self.norm = layer_norm(self.size.width, &vb.pp("layernorm"), &Arithmetic::F32)?;
         Ok(())
     }
 }
@@ -77,30 +107,30 @@ struct Embeddings {
 }
 
 impl Embeddings {
-    fn new(grid: usize, vb: &VarBuilder, arithmetic: &Arithmetic) -> Result<Self> {
+    fn new(width: usize, grid: usize, vb: &VarBuilder, arithmetic: &Arithmetic) -> Result<Self> {
         let vb = vb.pp("embeddings");
         let projection = vb.pp("patch_embeddings.projection");
         let weight = projection
-            .get((WIDTH, 3, PATCH, PATCH), "weight")?
+            .get((width, 3, PATCH, PATCH), "weight")?
             .permute((0, 2, 3, 1))?
             .flatten_from(1)?;
-        let stored = vb.get((1, 1 + TRAINED_GRID.pow(2), WIDTH), "position_embeddings")?;
+        let stored = vb.get((1, 1 + TRAINED_GRID.pow(2), width), "position_embeddings")?;
         let resize = Tensor::from_vec(bicubic_weights(grid), (grid, TRAINED_GRID), vb.device())?;
         let rows = matmul(
             &resize,
             &stored.narrow(1, 1, TRAINED_GRID.pow(2))?.reshape((TRAINED_GRID, ()))?,
         )?;
         let positions =
-            matmul(&resize.broadcast_left(grid)?, &rows.reshape((grid, TRAINED_GRID, WIDTH))?)?;
+            matmul(&resize.broadcast_left(grid)?, &rows.reshape((grid, TRAINED_GRID, width))?)?;
         Ok(Self {
             grid,
             projection: Dense::new(
                 weight,
-                projection.get(WIDTH, "bias")?,
+                projection.get(width, "bias")?,
                 Activation::None,
                 arithmetic,
             )?,
-            class_token: (vb.get((1, 1, WIDTH), "cls_token")? + stored.narrow(1, 0, 1)?)?
+            class_token: (vb.get((1, 1, width), "cls_token")? + stored.narrow(1, 0, 1)?)?
                 .to_dtype(arithmetic.dtype())?,
             positions: positions.flatten_to(1)?.to_dtype(arithmetic.dtype())?,
         })
@@ -108,12 +138,13 @@ impl Embeddings {
 
     /// `[batch, side, side, 3] → [batch, 1 + grid², width]`.
     fn forward(&self, pixels: &Tensor) -> Result<Tensor> {
-        let (batch, grid) = (pixels.dim(0)?, self.grid);
+        let batch = pixels.dim(0)?;
+        let grid = self.grid;
         let patches = pixels.reshape((batch * grid, PATCH, grid, PATCH * 3))?.transpose(1, 2)?;
         let tokens = self.projection.forward(&patches.reshape((batch, grid * grid, ()))?)?;
         Tensor::cat(
             &[
-                self.class_token.broadcast_as((batch, 1, WIDTH))?.contiguous()?,
+                self.class_token.broadcast_as((batch, 1, tokens.dim(2)?))?.contiguous()?,
                 tokens.plus(&self.positions)?,
             ],
             1,
@@ -150,11 +181,13 @@ struct Block {
     norm2: LayerNorm,
     expand: Dense,
     contract: Dense,
+    heads: usize,
     int8: Option<Int8Kernel>,
 }
 
 impl Block {
-    fn new(index: usize, vb: &VarBuilder, arithmetic: &Arithmetic) -> Result<Self> {
+    fn new(size: Size, index: usize, vb: &VarBuilder, arithmetic: &Arithmetic) -> Result<Self> {
+        let Size { width, heads, large_inputs, .. } = size;
         let vb = vb.pp("encoder.layer").pp(index);
         let load = |name: &str, outputs: usize, inputs: usize| -> Result<_> {
             Ok((vb.pp(name).get((outputs, inputs), "weight")?, vb.pp(name).get(outputs, "bias")?))
@@ -162,24 +195,23 @@ impl Block {
         let dense = |(weight, bias), activation| Dense::new(weight, bias, activation, arithmetic);
         // A branch's learned scale is folded into its last layer.
         let scaled = |(weight, bias): (Tensor, Tensor), name: &str| {
-            let scale = vb.pp(name).get(WIDTH, "lambda1")?;
+            let scale = vb.pp(name).get(width, "lambda1")?;
             dense((weight.times(&scale.unsqueeze(1)?)?, (bias * scale)?), Activation::None)
         };
-        let (key, value) = (
-            load("attention.attention.key", WIDTH, WIDTH)?,
-            load("attention.attention.value", WIDTH, WIDTH)?,
-        );
+        let key = load("attention.attention.key", width, width)?;
+        let value = load("attention.attention.value", width, width)?;
         let key_value = (Tensor::cat(&[key.0, value.0], 0)?, Tensor::cat(&[key.1, value.1], 0)?);
-        let expand = load("mlp.fc1", 4 * WIDTH, WIDTH)?;
+        let expand = load("mlp.fc1", 4 * width, width)?;
         Ok(Self {
-            norm1: layer_norm(&vb.pp("norm1"), arithmetic)?,
-            query: dense(load("attention.attention.query", WIDTH, WIDTH)?, Activation::None)?,
+            norm1: layer_norm(width, &vb.pp("norm1"), arithmetic)?,
+            query: dense(load("attention.attention.query", width, width)?, Activation::None)?,
             key_value: dense(key_value, Activation::None)?,
-            output: scaled(load("attention.output.dense", WIDTH, WIDTH)?, "layer_scale1")?,
-            norm2: layer_norm(&vb.pp("norm2"), arithmetic)?,
+            output: scaled(load("attention.output.dense", width, width)?, "layer_scale1")?,
+            norm2: layer_norm(width, &vb.pp("norm2"), arithmetic)?,
             expand: dense(expand.clone(), Activation::Gelu)?
-                .with_exact_inputs(if index == 0 { &LARGE_INPUTS } else { &[] }, &expand.0)?,
-            contract: scaled(load("mlp.fc2", WIDTH, 4 * WIDTH)?, "layer_scale2")?,
+                .with_exact_inputs(if index == 0 { large_inputs } else { &[] }, &expand.0)?,
+            contract: scaled(load("mlp.fc2", width, 4 * width)?, "layer_scale2")?,
+            heads,
             int8: arithmetic.int8_kernel(),
         })
     }
@@ -189,14 +221,14 @@ impl Block {
         let project = |layer, x| {
             DenseChain { norm: Some(&self.norm1), layers: &[layer], residual: None }.forward(x)
         };
-        let heard = attention(
+        let attended = attention(
             &project(&self.query, x)?,
             &project(&self.key_value, all)?,
-            HEADS,
+            self.heads,
             self.int8,
         )?;
         let x = DenseChain { norm: None, layers: &[&self.output], residual: Some(x) }
-            .forward(&heard)?;
+            .forward(&attended)?;
         DenseChain {
             norm: Some(&self.norm2),
             layers: &[&self.expand, &self.contract],
@@ -206,6 +238,6 @@ impl Block {
     }
 }
 
-fn layer_norm(vb: &VarBuilder, arithmetic: &Arithmetic) -> Result<LayerNorm> {
-    LayerNorm::new(&vb.get(WIDTH, "weight")?, &vb.get(WIDTH, "bias")?, arithmetic)
+fn layer_norm(width: usize, vb: &VarBuilder, arithmetic: &Arithmetic) -> Result<LayerNorm> {
+    LayerNorm::new(&vb.get(width, "weight")?, &vb.get(width, "bias")?, arithmetic)
 }

@@ -10,6 +10,7 @@ use image::RgbImage;
 use serde::{Deserialize, Serialize};
 
 use self::dinov2::Dinov2;
+pub use self::sampling::bilinear_corners;
 use self::vgg16::Vgg16;
 use crate::ops::{Arithmetic, Elementwise, Feeder, Int8Kernel, each};
 use crate::scene::{Point, Scene};
@@ -22,45 +23,54 @@ const DEVIATION: [f32; 3] = [0.229, 0.224, 0.225];
 /// of candle's kernels, which would wrap silently.
 const GPU_ELEMENTS: usize = 1 << 28;
 
+/// The pretrained network under a model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum BackboneKind {
+    /// `facebook/dinov2-small`.
     Dinov2Small,
+    /// `facebook/dinov2-base`, which is four times as large.
+    Dinov2Base,
+    /// `timm/vgg16.tv_in1k`, as in the paper.
     Vgg16,
 }
 
 impl BackboneKind {
-    /// The length of a keypoint's feature vector.
-    pub fn channels(self) -> usize {
+    fn dinov2_size(self) -> Option<dinov2::Size> {
         match self {
-            Self::Dinov2Small => dinov2::WIDTH,
-            Self::Vgg16 => vgg16::CHANNELS,
+            Self::Dinov2Small => Some(dinov2::SMALL),
+            Self::Dinov2Base => Some(dinov2::BASE),
+            Self::Vgg16 => None,
         }
+    }
+
+    /// The length of a keypoint's feature vector.
+    pub(crate) fn channels(self) -> usize {
+        self.dinov2_size().map_or(vgg16::CHANNELS, |size| size.width)
+    }
+
+    /// The channels of a cell in [`Backbone::feature_maps`].
+    pub(crate) fn map_channels(self) -> usize {
+        self.dinov2_size().map_or(vgg16::CHANNELS, |size| dinov2::DEPTHS * size.width)
     }
 
     /// The coarsest map's cell in pixels. A crop's side is a multiple of it.
-    pub fn stride(self) -> u32 {
-        match self {
-            Self::Dinov2Small => dinov2::PATCH as u32,
-            Self::Vgg16 => 16,
-        }
+    pub(crate) fn stride(self) -> u32 {
+        self.dinov2_size().map_or(16, |_| dinov2::PATCH as u32)
     }
 
-    /// The elements in one photo's largest tensor, in the plain forms.
+    /// The elements in one photo's largest tensor, when no fused kernel is used.
     fn largest_tensor(self, side: usize) -> usize {
         let tokens = 1 + (side / dinov2::PATCH).pow(2);
-        match self {
-            Self::Dinov2Small => tokens * (dinov2::HEADS * tokens).max(4 * dinov2::WIDTH),
-            Self::Vgg16 => side * side * 9 * vgg16::LAYERS[0].1,
+        match self.dinov2_size() {
+            Some(size) => tokens * (size.heads * tokens).max(4 * size.width),
+            None => side * side * 9 * vgg16::LAYERS[0].1,
         }
     }
 
     /// The number of layers that can be fine-tuned.
-    pub fn layers(self) -> usize {
-        match self {
-            Self::Dinov2Small => dinov2::BLOCKS + 1,
-            Self::Vgg16 => vgg16::LAYERS.len(),
-        }
+    pub(crate) fn layers(self) -> usize {
+        self.dinov2_size().map_or(vgg16::LAYERS.len(), |size| size.blocks + 1)
     }
 }
 
@@ -70,6 +80,10 @@ trait Network: Send + Sync {
 
     /// From those maps and each photo's points in 0..1, to `[batch, most points, channels]`.
     fn read(&self, maps: &[Tensor], points: &[&[Point]]) -> Result<Tensor>;
+
+    /// From those maps to the features of every cell of a `grid × grid` map, at one or more depths,
+    /// each `[batch, cells, channels]` in f32. The last depth is the one that [`Self::read`] samples.
+    fn read_grid(&self, maps: &[Tensor], grid: usize) -> Result<Vec<Tensor>>;
 
     /// Builds the layers from `first` on anew, in f32.
     fn reload_from(&mut self, first: usize, vb: &VarBuilder) -> Result<()>;
@@ -94,11 +108,12 @@ impl Backbone {
         vb: &VarBuilder,
         arithmetic: Arithmetic,
     ) -> Result<Self> {
-        let network: Box<dyn Network> = match kind {
-            BackboneKind::Dinov2Small => Box::new(Dinov2::new(side as usize, vb, &arithmetic)?),
-            BackboneKind::Vgg16 => Box::new(Vgg16::new(vb, &arithmetic)?),
+        let network: Box<dyn Network> = match kind.dinov2_size() {
+            Some(size) => Box::new(Dinov2::new(size, side as usize, vb, &arithmetic)?),
+            None => Box::new(Vgg16::new(vb, &arithmetic)?),
         };
-        let (device, line) = (vb.device(), 3 * side as usize);
+        let device = vb.device();
+        let line = 3 * side as usize;
         let per_line =
             |value: fn(usize) -> f32| Tensor::from_iter((0..line).map(|i| value(i % 3)), device);
         let normalisation =
@@ -157,15 +172,31 @@ impl Backbone {
 
     /// `[points, channels]` for each crop, whose points are from 0 to 1.
     pub fn features_at(&self, crops: &[(&RgbImage, &[Point])]) -> Result<Vec<Tensor>> {
-        // One photo's activations fit a core's cache; a batch's do not.
-        let at_once = match crops.first() {
-            Some((pixels, _)) if !self.device.is_cpu() => {
-                GPU_ELEMENTS / self.kind.largest_tensor(pixels.width() as usize)
-            }
-            _ => 1,
-        };
-        let parts = Vec::from_iter(crops.chunks(at_once.max(1)));
-        Ok(each(&self.device, &parts, |crops| self.forward(crops))?.concat())
+        let side = crops.first().map_or(0, |(pixels, _)| pixels.width());
+        let batches = Vec::from_iter(crops.chunks(self.photos_at_once(side)));
+        Ok(each(&self.device, &batches, |crops| self.forward(crops))?.concat())
+    }
+
+    /// For each crop, the features of all its cells at one or more depths, each `[cells, channels]`.
+    pub fn feature_maps(&self, crops: &[RgbImage]) -> Result<Vec<Vec<Tensor>>> {
+        let side = crops.first().map_or(0, RgbImage::width);
+        let batches = Vec::from_iter(crops.chunks(self.photos_at_once(side)));
+        let maps = each(&self.device, &batches, |crops| {
+            let photos = Vec::from_iter(crops.iter().map(|pixels| &pixels.as_raw()[..]));
+            let maps = self.feeder.run(&photos, &|photos| self.trunk(photos))?;
+            let depths = self.network.read_grid(&maps, (side / self.kind.stride()) as usize)?;
+            let of_photo = |photo| depths.iter().map(|depth| depth.get(photo)).collect();
+            (0..crops.len()).map(of_photo).collect::<Result<Vec<_>>>()
+        })?;
+        Ok(maps.concat())
+    }
+
+    /// One photo's activations fit a core's cache, and a batch's do not. A GPU takes as many as fit.
+    fn photos_at_once(&self, side: u32) -> usize {
+        if self.device.is_cpu() {
+            return 1;
+        }
+        (GPU_ELEMENTS / self.kind.largest_tensor(side as usize).max(1)).max(1)
     }
 
     fn forward(&self, crops: &[(&RgbImage, &[Point])]) -> Result<Vec<Tensor>> {
@@ -182,7 +213,8 @@ impl Backbone {
 
     fn trunk(&self, photos: &Tensor) -> Result<Vec<Tensor>> {
         let [scale, shift] = &self.normalisation;
-        let (count, side) = (photos.dim(0)?, scale.dim(0)? / 3);
+        let count = photos.dim(0)?;
+        let side = scale.dim(0)? / 3;
         let pixels = photos
             .reshape((count, side, 3 * side))?
             .to_dtype(DType::F32)?

@@ -18,7 +18,7 @@ impl Taps {
     pub fn new(points: &[&[Point]], grid: usize, skipped: usize, device: &Device) -> Result<Self> {
         let corners: Vec<Vec<_>> = points
             .iter()
-            .map(|points| points.iter().flat_map(|&point| corners(point, grid)).collect())
+            .map(|points| points.iter().flat_map(|&point| bilinear_corners(point, grid)).collect())
             .collect();
         let cells: Vec<Vec<usize>> =
             corners.iter().map(|corners| distinct_cells(corners)).collect();
@@ -59,7 +59,7 @@ impl Taps {
 }
 
 /// The four cells around a point, with their weights. Points past the border take the border.
-fn corners(point: Point, grid: usize) -> [(usize, f32); 4] {
+pub fn bilinear_corners(point: Point, grid: usize) -> [(usize, f32); 4] {
     let [x, y] = point.map(|value| {
         let position = (value * grid as f32 - 0.5).clamp(0.0, (grid - 1) as f32);
         let cell = position as usize;

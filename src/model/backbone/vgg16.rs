@@ -54,7 +54,8 @@ fn layer(position: usize, vb: &VarBuilder, arithmetic: &Arithmetic) -> Result<Co
 
 impl Network for Vgg16 {
     fn trunk(&self, pixels: &Tensor) -> Result<Vec<Tensor>> {
-        let (mut map, mut tapped) = (pixels.clone(), Vec::new());
+        let mut map = pixels.clone();
+        let mut tapped = Vec::new();
         for (layer, (index, _)) in self.layers.iter().zip(LAYERS) {
             map = layer.forward(&map)?;
             tapped.extend(TAPPED.contains(&index).then(|| map.clone()));
@@ -68,6 +69,14 @@ impl Network for Vgg16 {
             taps.blend(&taps.select(map)?)
         });
         Tensor::cat(&features.collect::<Result<Vec<_>>>()?, 2)
+    }
+
+    fn read_grid(&self, maps: &[Tensor], grid: usize) -> Result<Vec<Tensor>> {
+        let centre = |cell: usize| {
+            [cell % grid, cell / grid].map(|index| (index as f32 + 0.5) / grid as f32)
+        };
+        let centres = Vec::from_iter((0..grid * grid).map(centre));
+        Ok(vec![self.read(maps, &vec![&centres[..]; maps[0].dim(0)?])?])
     }
 
     fn reload_from(&mut self, first: usize, vb: &VarBuilder) -> Result<()> {
