@@ -32,6 +32,7 @@ impl Pretrained {
                 name: "dinov2-base",
                 revision: "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
                 sha256: "d73036b56966966d07975d696bde331762f37297e2f095de8cea0040c3aa0841",
+                bytes: 346_345_912,
             },
             BackboneKind::Vgg16 => Self {
                 owner: "timm",
