@@ -45,17 +45,17 @@ impl BackboneKind {
     }
 
     /// The length of a keypoint's feature vector.
-    pub(crate) fn channels(self) -> usize {
+    pub fn channels(self) -> usize {
         self.dinov2_size().map_or(vgg16::CHANNELS, |size| size.width)
     }
 
     /// The channels of a cell in [`Backbone::feature_maps`].
-    pub(crate) fn map_channels(self) -> usize {
+    pub fn map_channels(self) -> usize {
         self.dinov2_size().map_or(vgg16::CHANNELS, |size| dinov2::DEPTHS * size.width)
     }
 
     /// The coarsest map's cell in pixels. A crop's side is a multiple of it.
-    pub(crate) fn stride(self) -> u32 {
+    pub fn stride(self) -> u32 {
         self.dinov2_size().map_or(16, |_| dinov2::PATCH as u32)
     }
 
@@ -69,7 +69,7 @@ impl BackboneKind {
     }
 
     /// The number of layers that can be fine-tuned.
-    pub(crate) fn layers(self) -> usize {
+    pub fn layers(self) -> usize {
         self.dinov2_size().map_or(vgg16::LAYERS.len(), |size| size.blocks + 1)
     }
 }
