@@ -13,10 +13,10 @@ use super::{Program, print};
 use crate::frontend::RuntimeFlags;
 use crate::matching::Matcher;
 use crate::store::{DEFAULT_MODEL, SavedModel};
-use crate::train::dataset::{Dataset, Split, VALIDATION_SHARE};
+use crate::train::dataset::{Dataset, Split};
 use crate::train::features::FeatureCache;
-use crate::train::fit::{FitConfig, FitOptions, fit, read_history, read_validation_share};
-use crate::train::{check, eval, inspect};
+use crate::train::fit::{DataConfig, FitConfig, FitOptions, fit, read_config};
+use crate::train::{check, eval, history, inspect};
 
 /// Trains and evaluates EDSGM keypoint matchers.
 #[derive(Parser)]
@@ -169,7 +169,8 @@ impl Eval {
             self.report.is_none() || self.task == Task::Match,
             "--report is only for --task match"
         );
-        let (mut saved, dataset) = (SavedModel::open(&self.model)?, self.dataset()?);
+        let mut saved = SavedModel::open(&self.model)?;
+        let dataset = self.dataset()?;
         let model = saved.load(&self.runtime.runtime())?;
         let cache = self
             .cache
@@ -186,8 +187,8 @@ impl Eval {
             }
             Task::Transfer => {
                 saved.config.image_size *= 2;
-                let (matcher, baseline) =
-                    (Matcher::from_model(model), saved.load(&self.runtime.runtime())?);
+                let baseline = saved.load(&self.runtime.runtime())?;
+                let matcher = Matcher::from_model(model);
                 return show(
                     &eval::evaluate_transfer(&matcher, &baseline, &dataset, self.settings)?,
                     self.json,
@@ -196,7 +197,7 @@ impl Eval {
         };
         show(&evaluation, self.json)?;
         if let Some(path) = &self.report {
-            let page = eval::html_report(&evaluation, &read_history(&self.model)?)?;
+            let page = eval::html_report(&evaluation, &history::read(&self.model)?)?;
             crate::files::write_atomically(path, page.as_bytes())?;
         }
         Ok(())
@@ -212,9 +213,11 @@ impl Eval {
         }
         let wants_validation = self.split.contains(&Split::Validation);
         if wants_validation {
-            // In `fit`'s order, so that the same photos are set aside.
+            // `fit` sets photos aside from those that pass the check.
             dataset.check();
-            dataset.set_aside(read_validation_share(&self.model)?.unwrap_or(VALIDATION_SHARE));
+            if dataset.objects.iter().all(|object| object.split != Split::Validation) {
+                self.data_config()?.mark_validation(&mut dataset);
+            }
         }
         let held_out = dataset.objects.iter().map(|object| object.split).max();
         if self.split.is_empty() && held_out == Some(Split::Train) {
@@ -237,6 +240,17 @@ impl Eval {
         }
         dataset.warn_of_problems();
         Ok(dataset)
+    }
+
+    /// The `[data]` settings of the run that trained the model.
+    fn data_config(&self) -> Result<DataConfig> {
+        let config = read_config(&self.model)?;
+        if config.is_none() {
+            tracing::warn!(
+                "the model has no checkpoint to say which photos its run set aside, so those that `fit` sets aside by default are scored; if it was trained on them, it will look too good"
+            );
+        }
+        Ok(config.unwrap_or_default().data)
     }
 }
 

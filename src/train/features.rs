@@ -13,12 +13,12 @@ use crate::model::Model;
 use crate::scene::{Graph, Scene};
 use crate::store::{BACKBONE_PREFIX, SavedModel};
 
-/// A hash of everything that decides a scene's features, so an entry is never stale.
+/// A hash of everything that determines a scene's features, so that an entry is never stale.
 pub type Key = [u8; 32];
 
 pub struct FeatureCache {
     folder: PathBuf,
-    /// Has already taken in the backbone's identity.
+    /// The hash of the backbone's identity, which each key continues from.
     hash: Sha256,
     channels: usize,
 }
@@ -42,16 +42,17 @@ impl FeatureCache {
         Ok(Self { folder: folder.to_owned(), hash, channels: kind.channels() })
     }
 
-    /// Runs the backbone on those of `scenes` that are not stored yet.
+    /// Stores the features of those `scenes` that are not stored yet, and gives every scene's key.
     pub fn fill(&self, model: &Model, scenes: &[Scene]) -> Result<Vec<Key>> {
         let keys: Vec<Key> = scenes.iter().map(|scene| self.key(scene)).collect();
         let is_stored = |scene: &Scene, key| {
             let length = (scene.graph.node_count() * self.channels * size_of::<f32>()) as u64;
             self.path(key).metadata().is_ok_and(|file| file.len() == length)
         };
-        let (missing, missing_keys): (Vec<&Scene>, Vec<&Key>) =
-            scenes.iter().zip(&keys).filter(|(scene, key)| !is_stored(scene, key)).unzip();
-        for (features, key) in describe(model, &missing)?.iter().zip(missing_keys) {
+        let missing =
+            Vec::from_iter(scenes.iter().zip(&keys).filter(|(scene, key)| !is_stored(scene, key)));
+        let described = describe(model, missing.iter().map(|&(scene, _)| scene))?;
+        for (features, (_, key)) in described.iter().zip(missing) {
             let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
             file.write_all(bytemuck::cast_slice(&features.flatten_all()?.to_vec1::<f32>()?))
                 .context("cannot store features")?;
@@ -96,13 +97,27 @@ impl FeatureCache {
 }
 
 /// Each scene's `[points, channels]` features, in the order in which its keypoints were given.
-pub fn describe(model: &Model, scenes: &[&Scene]) -> Result<Vec<Tensor>> {
-    let as_given = |(features, scene): (Tensor, &&Scene)| {
+pub fn describe<'a>(
+    model: &Model,
+    scenes: impl IntoIterator<Item = &'a Scene>,
+) -> Result<Vec<Tensor>> {
+    let scenes = Vec::from_iter(scenes);
+    let as_given = |(features, scene): (Tensor, &Scene)| {
         let mut nodes = Vec::from_iter(0..scene.graph.node_count() as u32);
         nodes.sort_by_key(|&node| scene.graph.order[node as usize]);
         Ok(features.index_select(&Tensor::new(nodes, features.device())?, 0)?)
     };
-    model.backbone.features(scenes)?.into_iter().zip(scenes).map(as_given).collect()
+    model.backbone.features(&scenes)?.into_iter().zip(scenes).map(as_given).collect()
+}
+
+/// Runs `task` on the scenes that are present, all in one call, and leaves the gaps where they were.
+pub fn map_present<T>(
+    scenes: Vec<Option<Scene>>,
+    task: impl FnOnce(&[Scene]) -> Result<Vec<T>>,
+) -> Result<Vec<Option<T>>> {
+    let is_present = Vec::from_iter(scenes.iter().map(Option::is_some));
+    let mut results = task(&Vec::from_iter(scenes.into_iter().flatten()))?.into_iter();
+    Ok(is_present.into_iter().map(|present| if present { results.next() } else { None }).collect())
 }
 
 /// The features of `graph`'s nodes, where its keypoint k is row `rows[k]` of `features`.

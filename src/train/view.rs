@@ -1,4 +1,4 @@
-//! One way of showing a photo to the model.
+//! A view of a photo: a warp, a crop and a change of colour.
 
 use anyhow::Result;
 use image::RgbImage;
@@ -14,7 +14,7 @@ pub struct View {
     pub colour: Option<Colour>,
 }
 
-/// Factors, each of which changes nothing at one.
+/// Factors on a photo's colour. A factor of one changes nothing.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Colour {
     pub brightness: f32,
@@ -22,7 +22,7 @@ pub struct Colour {
 }
 
 impl View {
-    /// The crop exactly as a request for it would be served.
+    /// The crop alone, exactly as the server would make it.
     pub fn plain(crop: Rect) -> Self {
         Self { warp: None, crop, colour: None }
     }
@@ -39,7 +39,8 @@ impl View {
         };
         if let Some(Colour { brightness, saturation }) = self.colour {
             for pixel in pixels.pixels_mut() {
-                let channels @ [red, green, blue] = pixel.0.map(f32::from);
+                let channels = pixel.0.map(f32::from);
+                let [red, green, blue] = channels;
                 let grey = 0.299 * red + 0.587 * green + 0.114 * blue;
                 pixel.0 =
                     channels.map(|value| (brightness * (grey + saturation * (value - grey))) as u8);
@@ -48,11 +49,11 @@ impl View {
         Ok(pixels)
     }
 
-    /// The scene with keypoints at `placed`, in the warped photo's pixels.
-    pub fn scene(&self, photo: &Photo, placed: &[Point], side: u32) -> Result<Scene> {
+    /// The view as the model takes it. `points` are in the warped photo's pixels.
+    pub fn scene(&self, photo: &Photo, points: &[Point], side: u32) -> Result<Scene> {
         Ok(Scene {
             pixels: self.render(photo, [side, side])?,
-            graph: Graph::new(placed, self.crop),
+            graph: Graph::new(points, self.crop),
         })
     }
 }

@@ -18,16 +18,19 @@ impl Warp {
     /// The warp that takes the [`corners`] of `rect` to `quad`.
     pub fn new(rect: Rect, quad: [Point; 4]) -> Self {
         let [[x0, y0], [x1, y1], [x2, y2], [x3, y3]] = quad.map(|point| point.map(f64::from));
-        let (bend_x, bend_y) = (x0 - x1 + x2 - x3, y0 - y1 + y2 - y3);
+        // Heckbert's map from the unit square. The skew is zero for a parallelogram.
+        let skew_x = x0 - x1 + x2 - x3;
+        let skew_y = y0 - y1 + y2 - y3;
         let determinant = (x1 - x2) * (y3 - y2) - (x3 - x2) * (y1 - y2);
-        let g = (bend_x * (y3 - y2) - (x3 - x2) * bend_y) / determinant;
-        let h = ((x1 - x2) * bend_y - bend_x * (y1 - y2)) / determinant;
+        let g = (skew_x * (y3 - y2) - (x3 - x2) * skew_y) / determinant;
+        let h = ((x1 - x2) * skew_y - skew_x * (y1 - y2)) / determinant;
         let from_square = [
             [x1 - x0 + g * x1, x3 - x0 + h * x3, x0],
             [y1 - y0 + g * y1, y3 - y0 + h * y3, y0],
             [g, h, 1.0],
         ];
-        let ([left, top], [width, height]) = (rect.min.map(f64::from), rect.size().map(f64::from));
+        let [left, top] = rect.min.map(f64::from);
+        let [width, height] = rect.size().map(f64::from);
         Self(
             from_square
                 .map(|[a, b, c]| [a / width, b / height, c - a * left / width - b * top / height]),
@@ -49,19 +52,19 @@ impl Warp {
         }))
     }
 
-    /// `crop` of the warped photo at `size`. What lies outside the photo is black.
+    /// Renders `crop` of the warped photo at `size`. What lies outside the photo is black.
     pub fn render(&self, photo: &Photo, crop: Rect, size: [u32; 2]) -> Result<RgbImage> {
         let inverse = self.inverse();
         let area = Rect::extent(&corners(crop).map(|corner| inverse.apply(corner)))
             .intersection(photo.bounds());
         let area = if area.is_empty() { photo.bounds() } else { area };
-        // Bilinear sampling does not antialias, so it works near the photo's own resolution, and the
-        // resizes on both sides of it do the shrinking.
-        let working = |rect: Rect| {
+        // Bilinear sampling does not antialias, so it must not shrink the photo by much. The resizes
+        // before and after it do the shrinking.
+        let working_size = |rect: Rect| {
             [0, 1].map(|axis| (rect.size()[axis].ceil() as u32).clamp(1, size[axis] * 3 / 2))
         };
-        let source = photo.crop(area, working(area))?;
-        let [width, height] = working(crop);
+        let source = photo.crop(area, working_size(area))?;
+        let [width, height] = working_size(crop);
         let warped = RgbImage::from_fn(width, height, |x, y| {
             let centre = [(x as f32 + 0.5) / width as f32, (y as f32 + 0.5) / height as f32];
             let [u, v] = area.relative(inverse.apply(crop.absolute(centre)));
@@ -71,9 +74,11 @@ impl Warp {
     }
 }
 
-/// `point` turned about `centre`, clockwise on the screen.
-pub fn turned(point: Point, centre: Point, radians: f32) -> Point {
-    let ((sin, cos), x, y) = (radians.sin_cos(), point[0] - centre[0], point[1] - centre[1]);
+/// `point` rotated about `centre`, clockwise on the screen.
+pub fn rotated(point: Point, centre: Point, radians: f32) -> Point {
+    let (sin, cos) = radians.sin_cos();
+    let x = point[0] - centre[0];
+    let y = point[1] - centre[1];
     [centre[0] + cos * x - sin * y, centre[1] + sin * x + cos * y]
 }
 

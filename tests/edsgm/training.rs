@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use edsgm::store::SavedModel;
-use edsgm::train::fit::{FitConfig, read_history};
+use edsgm::train::fit::FitConfig;
+use edsgm::train::history::read as read_history;
 use image::{DynamicImage, ImageFormat};
 use tempfile::TempDir;
 

@@ -10,11 +10,12 @@ use super::Report;
 use crate::ops::Precision;
 use crate::scene::{EXAMPLES, Point};
 use crate::store::{Runtime, SavedModel};
-use crate::train::fit::{FitConfig, FitOptions, fit, read_history};
+use crate::train::fit::{FitConfig, FitOptions, fit};
+use crate::train::history;
 
 const STEPS: usize = 6;
 
-/// A new head is trained with the backbone's last layers, on small crops of the example photos.
+/// Trains a new head and the backbone's last layers, on small crops of the example photos.
 pub fn check(name: &str, runtime: &Runtime, report: &mut Report) -> Result<()> {
     let folder = tempfile::tempdir()?;
     write_examples(folder.path())?;
@@ -22,9 +23,11 @@ pub fn check(name: &str, runtime: &Runtime, report: &mut Report) -> Result<()> {
         let mut config =
             FitConfig { model: SavedModel::open(name)?.config, ..FitConfig::default() };
         config.model.image_size = 4 * config.model.backbone.stride();
-        (config.training.steps, config.training.checkpoint_every, config.training.batch_size) =
-            (STEPS, 1, 2);
-        (config.training.tune_layers, config.views.extra_points) = (2, 20);
+        config.training.steps = STEPS;
+        config.training.checkpoint_every = 1;
+        config.training.batch_size = 2;
+        config.training.tune_layers = 2;
+        config.views.extra_points = 20;
         let options = FitOptions {
             data: vec![folder.path().join("labels.json")],
             out: folder.path().join(out),
@@ -33,13 +36,11 @@ pub fn check(name: &str, runtime: &Runtime, report: &mut Report) -> Result<()> {
             runtime,
         };
         fit(config, &options, &AtomicBool::new(false))?;
-        Ok(read_history(&options.out)?.iter().filter_map(|entry| entry.loss).collect())
+        Ok(history::read(&options.out)?.iter().filter_map(|entry| entry.loss).collect())
     };
     let compare = || {
-        let (found, expected) = (
-            run(Runtime { precision: Precision::F32, ..runtime.clone() }, "device")?,
-            run(runtime.reference(), "cpu")?,
-        );
+        let found = run(Runtime { precision: Precision::F32, ..runtime.clone() }, "device")?;
+        let expected = run(runtime.reference(), "cpu")?;
         ensure!(
             found.len() == STEPS && expected.len() == STEPS,
             "a run did not give a loss for each step"
@@ -53,13 +54,17 @@ pub fn check(name: &str, runtime: &Runtime, report: &mut Report) -> Result<()> {
 
 /// Each photo is a category of its own, and so is paired with its own views.
 fn write_examples(folder: &Path) -> Result<()> {
-    let (mut images, mut annotations, mut categories) = (Vec::new(), Vec::new(), Vec::new());
+    let mut images = Vec::new();
+    let mut annotations = Vec::new();
+    let mut categories = Vec::new();
     for example in &EXAMPLES {
-        let (id, points) = (example.name, serde_json::from_str::<Vec<Point>>(example.keypoints)?);
+        let id = example.name;
+        let points: Vec<Point> = serde_json::from_str(example.keypoints)?;
+        let keypoints = Vec::from_iter(points.into_iter().flat_map(|[x, y]| [x, y, 2.0]));
         std::fs::write(folder.join(id), example.photo)?;
         images.push(json!({"id": id, "file_name": id}));
         categories.push(json!({"id": id, "name": id}));
-        annotations.push(json!({"image_id": id, "category_id": id, "keypoints": Vec::from_iter(points.into_iter().flat_map(|[x, y]| [x, y, 2.0]))}));
+        annotations.push(json!({"image_id": id, "category_id": id, "keypoints": keypoints}));
     }
     Ok(std::fs::write(
         folder.join("labels.json"),

@@ -124,7 +124,7 @@ impl std::fmt::Display for Problem {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Dataset {
     pub format: &'static str,
     pub path: PathBuf,

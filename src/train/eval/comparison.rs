@@ -2,13 +2,12 @@
 
 use std::fmt;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::Serialize;
 
-use super::score::mean;
-use crate::frontend::progress;
+use super::table::{Column, Row, ScoreTable, score_categories};
 use crate::model::Model;
-use crate::train::dataset::{Dataset, LEAST_SHARED};
+use crate::train::dataset::Dataset;
 
 /// In percent. Means are over pairs, then over categories.
 #[derive(Serialize)]
@@ -17,20 +16,11 @@ pub struct Comparison {
     pub dataset: &'static str,
     pub metric: &'static str,
     pub baseline: &'static str,
-    pub mean: f64,
-    pub baseline_mean: f64,
     /// For transfer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub confidence: Option<Confidences>,
-    pub categories: Vec<Row>,
-}
-
-#[derive(Serialize)]
-pub struct Row {
-    pub category: String,
-    pub pairs: usize,
-    pub score: f64,
-    pub baseline_score: f64,
+    #[serde(flatten)]
+    pub table: ScoreTable<2>,
 }
 
 /// The mean confidence of each kind of point, where there is one.
@@ -51,50 +41,26 @@ impl Comparison {
         [metric, baseline]: [&'static str; 2],
         mut score: impl FnMut(&[usize]) -> Result<Vec<[f64; 2]>>,
     ) -> Result<Self> {
-        let (all, mut categories) = (dataset.categories(), Vec::new());
-        let bar = progress("evaluating", all.len());
-        for (name, members) in bar.wrap_iter(all.into_iter()) {
-            let scores = score(&members)?;
-            let [score, baseline_score] =
-                [0, 1].map(|which| mean(scores.iter().map(|pair| pair[which])));
-            categories.push(Row {
-                category: name.to_owned(),
-                pairs: scores.len(),
-                score,
-                baseline_score,
-            });
-        }
-        bar.finish_and_clear();
-        categories.retain(|row| row.pairs > 0);
-        ensure!(
-            !categories.is_empty(),
-            "no two objects of one category share {LEAST_SHARED} keypoints, so there is no pair to score"
-        );
+        let rows =
+            score_categories(dataset, |name, members| Ok(Row::of_means(name, &score(members)?)))?;
+        let columns = [
+            Column { title: metric, json_prefix: "" },
+            Column { title: baseline, json_prefix: "baseline_" },
+        ];
         Ok(Self {
             model: model.config.name.clone(),
             dataset: dataset.format,
             metric,
             baseline,
-            mean: mean(categories.iter().map(|row| row.score)),
-            baseline_mean: mean(categories.iter().map(|row| row.baseline_score)),
             confidence: None,
-            categories,
+            table: ScoreTable { counted: "pairs", columns, rows },
         })
     }
 }
 
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(f, "{} on {}\n", self.model.escape_debug(), self.dataset)?;
-        writeln!(f, "{:<20} {:>6} {:>9} {:>16}", "category", "pairs", self.metric, self.baseline)?;
-        for Row { category, pairs, score, baseline_score } in &self.categories {
-            writeln!(
-                f,
-                "{:<20} {pairs:>6} {score:>9.2} {baseline_score:>16.2}",
-                category.escape_debug().to_string()
-            )?;
-        }
-        writeln!(f, "{:<20} {:>6} {:>9.2} {:>16.2}\n", "mean", "", self.mean, self.baseline_mean)?;
+        writeln!(f, "{} on {}\n\n{}", self.model.escape_debug(), self.dataset, self.table)?;
         let Some(Confidences { right, wrong, absent, calibration_error }) = self.confidence else {
             return Ok(());
         };

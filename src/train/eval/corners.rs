@@ -1,6 +1,7 @@
 //! Corner points, for scoring dense matches.
 
 use anyhow::Result;
+use image::GrayImage;
 use image::imageops::grayscale;
 
 use crate::scene::{Photo, Point, Rect};
@@ -10,32 +11,27 @@ const APART: f32 = 6.0;
 /// Larger photos are scaled down to this side first.
 const LONGEST_SIDE: f32 = 1000.0;
 
-/// Up to `count` corners by Shi and Tomasi's measure, the lesser eigenvalue of the gradients'
-/// second moments over 3 × 3 pixels.
+struct Candidate {
+    strength: f32,
+    position: Point,
+}
+
+/// Up to `count` corners, by Shi and Tomasi's measure.
 pub fn strongest(photo: &Photo, count: usize) -> Result<Vec<Point>> {
     let bounds = photo.bounds();
-    let [width, height] = bounds
-        .size()
-        .map(|side| (side * (LONGEST_SIDE / bounds.longest_side()).min(1.0)).ceil() as u32);
+    let scale = (LONGEST_SIDE / bounds.longest_side()).min(1.0);
+    let [width, height] = bounds.size().map(|side| (side * scale).ceil() as u32);
     let grey = grayscale(&photo.crop(bounds, [width, height])?);
-    let at = |x: u32, y: u32| f32::from(grey.get_pixel(x, y)[0]);
     let mut candidates = Vec::new();
-    for (x, y) in (2..height.saturating_sub(2))
-        .flat_map(|y| (2..width.saturating_sub(2)).map(move |x| (x, y)))
-    {
-        let (mut xx, mut xy, mut yy) = (0.0, 0.0, 0.0);
-        for (u, v) in (0..9).map(|cell| (x + cell % 3 - 1, y + cell / 3 - 1)) {
-            let (dx, dy) = (at(u + 1, v) - at(u - 1, v), at(u, v + 1) - at(u, v - 1));
-            (xx, xy, yy) = (xx + dx * dx, xy + dx * dy, yy + dy * dy);
+    for y in 2..height.saturating_sub(2) {
+        for x in 2..width.saturating_sub(2) {
+            let position = [x as f32 + 0.5, y as f32 + 0.5];
+            candidates.push(Candidate { strength: corner_strength(&grey, x, y), position });
         }
-        candidates.push((
-            xx + yy - ((xx - yy).powi(2) + 4.0 * xy * xy).sqrt(),
-            [x as f32 + 0.5, y as f32 + 0.5],
-        ));
     }
-    candidates.sort_unstable_by(|a, b| b.0.total_cmp(&a.0));
+    candidates.sort_unstable_by(|a, b| b.strength.total_cmp(&a.strength));
     let mut corners: Vec<Point> = Vec::new();
-    for (strength, [x, y]) in candidates {
+    for Candidate { strength, position: [x, y] } in candidates {
         if corners.len() == count || strength <= 0.0 {
             break;
         }
@@ -43,8 +39,24 @@ pub fn strongest(photo: &Photo, count: usize) -> Result<Vec<Point>> {
             corners.push([x, y]);
         }
     }
-    Ok(corners
-        .into_iter()
-        .map(|corner| bounds.absolute(Rect::of_size(width, height).relative(corner)))
-        .collect())
+    let scaled = Rect::of_size(width, height);
+    Ok(corners.into_iter().map(|corner| bounds.absolute(scaled.relative(corner))).collect())
+}
+
+/// Twice the lesser eigenvalue of the gradients' second moments over 3 × 3 pixels.
+fn corner_strength(grey: &GrayImage, x: u32, y: u32) -> f32 {
+    let at = |x: u32, y: u32| f32::from(grey.get_pixel(x, y)[0]);
+    let mut xx = 0.0;
+    let mut xy = 0.0;
+    let mut yy = 0.0;
+    for v in y - 1..=y + 1 {
+        for u in x - 1..=x + 1 {
+            let dx = at(u + 1, v) - at(u - 1, v);
+            let dy = at(u, v + 1) - at(u, v - 1);
+            xx += dx * dx;
+            xy += dx * dy;
+            yy += dy * dy;
+        }
+    }
+    xx + yy - ((xx - yy).powi(2) + 4.0 * xy * xy).sqrt()
 }

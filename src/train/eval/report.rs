@@ -7,16 +7,17 @@ use anyhow::Result;
 use html_escape::encode_text;
 use plotters::prelude::*;
 
-use super::{CategoryScore, Evaluation};
+use super::pairs::{CategoryOutcomes, Evaluation};
+use super::trials::{Sample, SamplePoints};
 use crate::draw::{self, Panel};
-use crate::train::fit::Progress;
+use crate::train::history::Entry;
 
 const TILE: u32 = 240;
 const STYLE: &str = "body{font:15px system-ui,sans-serif;max-width:1040px;margin:2em auto;padding:0 1em}\
     figure{display:inline-block;margin:4px;max-width:488px;vertical-align:top}img,svg{max-width:100%}";
 
-/// `history` is the run that trained the model, where it is known.
-pub fn html_report(evaluation: &Evaluation, history: &[Progress]) -> Result<String> {
+/// `history` is that of the run that trained the model. It is empty if that run is not known.
+pub fn html_report(evaluation: &Evaluation, history: &[Entry]) -> Result<String> {
     let title =
         encode_text(&format!("{} on {}", evaluation.model, evaluation.dataset)).into_owned();
     let mut page = format!(
@@ -24,7 +25,7 @@ pub fn html_report(evaluation: &Evaluation, history: &[Progress]) -> Result<Stri
     );
     writeln!(page, "<h1>{title}</h1><pre>{}</pre>", encode_text(&evaluation.to_string()))?;
     if !history.is_empty() {
-        let curve = |value: fn(&Progress) -> Option<f64>| {
+        let curve = |value: fn(&Entry) -> Option<f64>| {
             history.iter().filter_map(|entry| Some((entry.step, value(entry)?))).collect::<Vec<_>>()
         };
         writeln!(page, "<h2>Training</h2>{}", chart("loss", &curve(|entry| entry.loss))?)?;
@@ -35,10 +36,9 @@ pub fn html_report(evaluation: &Evaluation, history: &[Progress]) -> Result<Stri
         "<h2>Best and worst pairs</h2><p>Right matches are green and wrong ones red.</p>"
     )?;
     for category in &evaluation.categories {
-        let mut ranked = Vec::from_iter(0..category.outcomes.len());
-        ranked.sort_by(|&a, &b| {
-            category.outcomes[b].score().total_cmp(&category.outcomes[a].score())
-        });
+        let outcomes = &category.model;
+        let mut ranked = Vec::from_iter(0..outcomes.len());
+        ranked.sort_by(|&a, &b| outcomes[b].score().total_cmp(&outcomes[a].score()));
         writeln!(page, "<h3>{}</h3>", encode_text(&category.category))?;
         for &index in ranked.first().into_iter().chain(ranked.last()) {
             page += &figure(category, index)?;
@@ -47,26 +47,24 @@ pub fn html_report(evaluation: &Evaluation, history: &[Progress]) -> Result<Stri
     Ok(page + "</html>\n")
 }
 
-fn figure(category: &CategoryScore, index: usize) -> Result<String> {
-    let (trials, outcome) = (&category.trials, &category.outcomes[index]);
+/// A picture of one pair's matches. It is empty if either photo fails.
+fn figure(category: &CategoryOutcomes, index: usize) -> Result<String> {
+    let trials = &category.trials;
+    let outcome = &category.model[index];
     let sides = &trials.pairs[index].sides;
-    let [source, target] = sides.each_ref().map(|side| {
-        let sample = &trials.samples[side.sample];
-        sample.object.with_photo(|photo| {
-            Ok(Panel::on(
-                sample.view.render(photo, [TILE; 2])?,
-                sample.view.crop,
-                &trials.points(side),
-            ))
-        })
-    });
-    let links: Vec<_> = outcome
-        .matches
-        .iter()
-        .map(|&(link, _, right)| (link, if right { draw::GREEN } else { draw::RED }))
-        .collect();
+    let panel = |side: &SamplePoints| {
+        let Sample { object, view, .. } = &trials.samples[side.sample];
+        let pixels = object.with_photo_or_skip(|photo| view.render(photo, [TILE; 2]))?;
+        Some(Panel::on(pixels, view.crop, &trials.points(side)))
+    };
+    let [Some(source), Some(target)] = sides.each_ref().map(panel) else {
+        return Ok(String::new());
+    };
+    let colour = |is_right| if is_right { draw::GREEN } else { draw::RED };
+    let links = outcome.matches.iter().map(|found| (found.keypoints, colour(found.is_right)));
+    let picture = draw::pair(&[source, target], &Vec::from_iter(links))?;
     let mut jpeg = Cursor::new(Vec::new());
-    draw::pair(&[source?, target?], &links)?.write_to(&mut jpeg, image::ImageFormat::Jpeg)?;
+    picture.write_to(&mut jpeg, image::ImageFormat::Jpeg)?;
     let names = sides.each_ref().map(|side| {
         trials.samples[side.sample].object.photo.file_name().unwrap_or_default().to_string_lossy()
     });
@@ -78,13 +76,13 @@ fn figure(category: &CategoryScore, index: usize) -> Result<String> {
     ))
 }
 
-/// An SVG line chart of a value against the step. With no points, nothing.
+/// An SVG line chart of a value against the step. It is empty if there are no points.
 fn chart(name: &str, points: &[(usize, f64)]) -> Result<String> {
     let mut svg = String::new();
     if let Some(&(last_step, _)) = points.last() {
-        let (low, high) = points
-            .iter()
-            .fold((f64::MAX, f64::MIN), |(low, high), point| (low.min(point.1), high.max(point.1)));
+        let values = points.iter().map(|&(_, value)| value);
+        let low = values.clone().fold(f64::MAX, f64::min);
+        let high = values.fold(f64::MIN, f64::max);
         let margin = 0.05 * (high - low) + 1e-3;
         let area = SVGBackend::with_string(&mut svg, (500, 300)).into_drawing_area();
         let mut chart = ChartBuilder::on(&area)

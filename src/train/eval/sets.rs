@@ -4,14 +4,13 @@ use anyhow::{Result, ensure};
 use rand::seq::IndexedRandom;
 
 use super::comparison::Comparison;
-use super::score::f1;
-use super::trials::{Sample, SamplePoints};
+use super::metrics::f1;
+use super::run::PreparedGraph;
 use super::{Protocol, Settings, Trials};
 use crate::matching::{DescribedPair, MatchOptions, StageTimes, match_described, track_described};
 use crate::model::{AttributedGraph, Model};
-use crate::scene::Graph;
 use crate::train::dataset::{Dataset, LEAST_SHARED};
-use crate::train::features::{self, FeatureCache};
+use crate::train::features::FeatureCache;
 use crate::train::generator;
 
 const SET_SIZE: usize = 10;
@@ -29,45 +28,50 @@ pub fn evaluate_sets(
     );
     Comparison::new(model, dataset, ["f1", "pair by pair"], |members| {
         let rng = &mut generator(settings.seed, &dataset.objects[members[0]].category, 1);
-        let count = if members.len() <= SET_SIZE {
+        let set_count = if members.len() <= SET_SIZE {
             1
         } else {
             settings.pairs.div_ceil(SET_SIZE * (SET_SIZE - 1) / 2)
         };
-        let sets = Vec::from_iter(
-            (0..count).map(|_| Vec::from_iter(members.choose_multiple(rng, SET_SIZE).copied())),
-        );
-        let (trials, sides) = Trials::of_objects(dataset, &sets.concat(), rng)?;
-        let described = trials.describe(model, cache)?;
-        let prepare = |side: &SamplePoints| {
-            let Sample { object, view, .. } = &trials.samples[side.sample];
-            let graph = Graph::new(&trials.points(side), view.crop);
-            let labels = Vec::from_iter(object.keypoints.keys().copied());
-            Ok((features::of_nodes(&described[side.sample], &side.rows, &graph)?, graph, labels))
-        };
+        let mut trials = Trials::default();
+        let mut sets = Vec::new();
+        for _ in 0..set_count {
+            let mut set = Vec::new();
+            for &index in members.choose_multiple(rng, SET_SIZE) {
+                set.extend(trials.add_object(dataset, index, rng)?);
+            }
+            sets.push(set);
+        }
+        let features = trials.describe(model, cache)?;
         let mut scores = Vec::new();
-        for set in sides.chunks(sets[0].len()) {
-            let set = set.iter().map(prepare).collect::<Result<Vec<_>>>()?;
-            let (sides, labels): (Vec<_>, Vec<_>) = set
-                .iter()
-                .map(|(features, graph, labels)| (AttributedGraph { graph, features }, &labels[..]))
-                .unzip();
-            scores.extend(score_set(model, &sides, &labels)?);
+        for mut set in sets {
+            set.retain(|photo| features.contains_key(&photo.sample));
+            let graphs = set.iter().map(|photo| trials.prepare(photo, &features));
+            let graphs = graphs.collect::<Result<Vec<_>>>()?;
+            let graphs = Vec::from_iter(graphs.iter().map(PreparedGraph::borrowed));
+            let objects = set.iter().map(|photo| &trials.samples[photo.sample].object);
+            let labels = objects.map(|object| object.keypoints.keys().copied().collect());
+            scores.extend(score_set(model, &graphs, &Vec::from_iter(labels))?);
         }
         Ok(scores)
     })
 }
 
-fn score_set(model: &Model, sides: &[AttributedGraph], labels: &[&[u32]]) -> Result<Vec<[f64; 2]>> {
+/// For each pair in the set that shares enough labels: the tracks' F1, and that of the pair alone.
+fn score_set(
+    model: &Model,
+    photos: &[AttributedGraph],
+    labels: &[Vec<u32>],
+) -> Result<Vec<[f64; 2]>> {
     let shared =
         |[a, b]: [usize; 2]| labels[a].iter().filter(|label| labels[b].contains(label)).count();
-    let pairs = (0..sides.len()).flat_map(|b| (0..b).map(move |a| [a, b]));
+    let pairs = (0..photos.len()).flat_map(|b| (0..b).map(move |a| [a, b]));
     let pairs = Vec::from_iter(pairs.filter(|&pair| shared(pair) >= LEAST_SHARED));
     let options = MatchOptions { allow_unmatched: true, return_matrix: false };
     let described =
-        pairs.iter().map(|pair| DescribedPair { sides: pair.map(|photo| sides[photo]), options });
+        pairs.iter().map(|pair| DescribedPair { sides: pair.map(|photo| photos[photo]), options });
     let (alone, _) = match_described(model, &Vec::from_iter(described))?;
-    let tracks = track_described(model, sides, &mut StageTimes::default())?.tracks;
+    let tracks = track_described(model, photos, &mut StageTimes::default())?.tracks;
     let scores = pairs.into_iter().zip(alone).map(|([a, b], alone)| {
         let tracked = Vec::from_iter(tracks.iter().filter_map(|track| track[a].zip(track[b])));
         let alone = Vec::from_iter(alone.matches.iter().map(|found| (found.source, found.target)));

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use candle_core::Tensor;
 
 use super::comparison::{Comparison, Confidences};
-use super::score::{calibration_error, mean};
+use super::metrics::{calibration_error, mean};
 use super::trials::Sample;
 use super::{Protocol, Settings, Trial, Trials};
 use crate::matching::{Matcher, places};
@@ -29,7 +29,7 @@ pub fn evaluate_transfer(
     );
     let (model, mut judged) = (&matcher.model, Vec::new());
     let mut comparison = Comparison::new(model, dataset, ["pck", "nearest feature"], |members| {
-        let trials = Trials::new(dataset, members, settings)?;
+        let mut trials = Trials::new(dataset, members, settings)?;
         let sources = trials.describe(baseline, None)?;
         let mut pairs = Vec::from_iter(&trials.pairs);
         let photo = |trial: &Trial| &trials.samples[trial.sides[1].sample].object.photo;
@@ -53,7 +53,7 @@ pub fn evaluate_transfer(
                     )?)
                 })?;
                 let found = matcher.transfer(&matcher.template(&scene)?, &target)?.keypoints;
-                let guesses = nearest.find(&sources[source.sample])?;
+                let guesses = nearest.find(&sources[&source.sample])?;
                 let ours = judge(&trials, trial, found.iter().map(|point| point.position));
                 let theirs = judge(&trials, trial, source.rows.iter().map(|&row| guesses[row]));
                 let scores = [&ours, &theirs].map(|verdicts| {

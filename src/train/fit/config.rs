@@ -39,7 +39,7 @@ pub struct DataConfig {
 pub struct ViewConfig {
     /// Views of each object. The first is the dataset's own crop, unchanged.
     pub count: usize,
-    /// The largest turn in degrees. Most turns are within a quarter of it.
+    /// The largest rotation in degrees. Most rotations are within a quarter of it.
     pub rotation: f32,
     /// How far each corner of the box moves, as a share of its side.
     pub perspective: f32,
@@ -53,7 +53,8 @@ pub struct ViewConfig {
     pub mirror: bool,
     /// Random points on each object, which serve as outliers and as dense points.
     pub extra_points: usize,
-    /// Points on each object that lie between two keypoints, and stand in for unfamiliar keypoints.
+    /// Points on each object that are interpolated between two keypoints. They teach the model to match
+    /// points that no dataset labels.
     pub between_points: usize,
 }
 
@@ -61,17 +62,18 @@ pub struct ViewConfig {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PairConfig {
-    /// The deviation of noise on keypoint positions, as a share of the crop's longer side.
+    /// The standard deviation of noise on keypoint positions, as a share of the crop's longer side.
     pub jitter: f32,
-    /// The largest turn, in degrees, of the points around one of them, as when a head or a limb moves.
+    /// Simulates a moving limb: a group of nearby points is rotated about a joint by up to this many
+    /// degrees.
     pub bend: f32,
     /// The share of pairs that lose some of their keypoints.
     pub dropped: f64,
     /// The most outliers added to a side.
     pub outliers: usize,
-    /// Of the pairs that may have points to spare, the share that get outliers.
+    /// The share of pairs that get outliers, among those that may have unmatched points.
     pub with_outliers: f64,
-    /// The share of pairs with all points matched in which one side has points to spare.
+    /// In steps without `allow_unmatched`, the share of pairs in which one photo has more points.
     pub uneven: f64,
     /// The share of steps with `allow_unmatched`.
     pub unmatched: f64,
@@ -94,9 +96,9 @@ pub struct TrainingConfig {
     pub weight_decay: f64,
     /// The largest gradient norm.
     pub clip: f64,
-    /// The share of the backbone's features that the embedding does not see.
+    /// The dropout rate on the backbone's features.
     pub dropout: f64,
-    /// Put the loss on every round, each on its own, and not only on the last.
+    /// Whether every round's result gets a loss, and not only the last round's.
     pub every_round: bool,
     /// How many of the backbone's last layers to fine-tune. More than it has means all.
     pub tune_layers: usize,

@@ -1,33 +1,36 @@
 //! The objects that a run trains and validates on.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
-use super::augment::Subject;
+use super::augment::TrainingObject;
 use super::config::DataConfig;
 use crate::train::dataset::{Dataset, Object, Split};
 
+#[derive(Default)]
 pub struct TrainingData {
-    pub subjects: Vec<Subject>,
-    /// Datasets never share a category, as their labels differ.
+    pub objects: Vec<TrainingObject>,
+    /// Two datasets never share a category, because their labels differ.
     pub categories: Vec<Category>,
     pub validation: Vec<Dataset>,
-    /// Changes when the objects or their split do.
+    /// A hash of the objects and their splits.
     pub fingerprint: String,
 }
 
 pub struct Category {
-    /// Indices into the subjects.
+    /// Indices into [`TrainingData::objects`].
     pub members: Vec<usize>,
-    /// Whether its labels hold in a mirror.
+    /// Whether its labels have no left and right, so that they still hold on a mirrored photo.
     pub either_way: bool,
 }
 
-/// Whether `name` is the object's photo or its category, alone or after its dataset's format and a slash.
-fn names(name: &str, format: &str, object: &Object) -> bool {
+/// Whether `name` is the object's photo, its category, or its dataset's format and its category with
+/// a slash between them.
+fn refers_to(name: &str, format: &str, object: &Object) -> bool {
     object.is_category(name)
         || object.photo.file_name().is_some_and(|photo| photo == name)
         || name.split_once('/').is_some_and(|(dataset, category)| {
@@ -35,25 +38,48 @@ fn names(name: &str, format: &str, object: &Object) -> bool {
         })
 }
 
+fn is_listed(names: &[String], format: &str, object: &Object) -> bool {
+    names.iter().any(|name| refers_to(name, format, object))
+}
+
+impl DataConfig {
+    /// Whether a run uses the object, for training or for validation.
+    fn uses(&self, format: &str, object: &Object) -> bool {
+        object.split != Split::Test && !is_listed(&self.exclude, format, object)
+    }
+
+    /// Moves to the validation split exactly the objects that a run with this config sets aside, and
+    /// removes none. `dataset` must have been checked.
+    pub fn mark_validation(&self, dataset: &mut Dataset) {
+        let format = dataset.format;
+        let mut used = dataset.clone();
+        used.retain(|object| self.uses(format, object));
+        used.set_aside(self.validation_share);
+        let set_aside = used.objects.iter().filter(|object| object.split == Split::Validation);
+        let photos: HashSet<&PathBuf> = set_aside.map(|object| &object.photo).collect();
+        for object in &mut dataset.objects {
+            if self.uses(format, object) && photos.contains(&object.photo) {
+                object.split = Split::Validation;
+            }
+        }
+    }
+}
+
 impl TrainingData {
     pub fn read(paths: &[PathBuf], config: &DataConfig) -> Result<Self> {
-        let mut datasets =
-            paths.iter().map(|path| Dataset::read(path)).collect::<Result<Vec<_>>>()?;
+        let datasets = paths.iter().map(|path| Dataset::read(path)).collect::<Result<Vec<_>>>()?;
         for name in config.exclude.iter().chain(&config.either_way) {
             let known = datasets.iter().any(|dataset| {
-                dataset.objects.iter().any(|object| names(name, dataset.format, object))
+                dataset.objects.iter().any(|object| refers_to(name, dataset.format, object))
             });
             ensure!(known, "[data] names {name:?}, which is not a category or a photo of the data");
         }
 
-        let (mut subjects, mut categories, mut hash) = (Vec::new(), Vec::new(), Sha256::new());
-        for dataset in &mut datasets {
+        let mut data = Self::default();
+        let mut hash = Sha256::new();
+        for mut dataset in datasets {
             let format = dataset.format;
-            let listed = |list: &[String], object: &Object| {
-                list.iter().any(|name| names(name, format, object))
-            };
-            dataset
-                .retain(|object| object.split != Split::Test && !listed(&config.exclude, object));
+            dataset.retain(|object| config.uses(format, object));
             dataset.check();
             dataset.warn_of_problems();
             ensure!(
@@ -62,42 +88,35 @@ impl TrainingData {
                 dataset.path.display()
             );
             dataset.set_aside(config.validation_share);
-            for mut members in dataset.categories().into_values() {
-                members.retain(|&index| dataset.objects[index].split == Split::Train);
-                let first = subjects.len();
-                let prepared =
-                    members.par_iter().map(|&index| Subject::new(dataset.objects[index].clone()));
-                subjects.extend(prepared.collect::<Result<Vec<_>>>()?);
-                categories.extend(members.first().map(|&index| Category {
-                    members: Vec::from_iter(first..subjects.len()),
-                    either_way: listed(&config.either_way, &dataset.objects[index]),
-                }));
-            }
-            for object in &dataset.objects {
-                hash.update(format!(
-                    "{:?}",
-                    (
-                        object.photo.file_name(),
-                        &object.category,
-                        &object.keypoints,
-                        object.crop,
-                        object.split
-                    )
-                ));
+            data.add_training_objects(&dataset, config);
+            for Object { photo, category, keypoints, crop, split, .. } in &dataset.objects {
+                // Checkpoints hold this hash, so the text must never change.
+                hash.update(format!("{:?}", (photo.file_name(), category, keypoints, crop, split)));
             }
             dataset.retain(|object| object.split == Split::Validation);
-            // Validation samples its pairs; a prescribed list would make every checkpoint slow.
+            // Validation samples its pairs. A dataset's whole list would make every checkpoint slow.
             dataset.listed_pairs.clear();
+            data.validation.push(dataset);
         }
         ensure!(
-            !subjects.is_empty(),
+            !data.objects.is_empty(),
             "the data has no training objects; `inspect` shows what was read"
         );
-        Ok(Self {
-            subjects,
-            categories,
-            validation: datasets,
-            fingerprint: hex::encode(hash.finalize()),
-        })
+        Ok(Self { fingerprint: hex::encode(hash.finalize()), ..data })
+    }
+
+    fn add_training_objects(&mut self, dataset: &Dataset, config: &DataConfig) {
+        for members in dataset.categories().into_values() {
+            let objects = members.par_iter().map(|&index| &dataset.objects[index]);
+            let training = objects.filter(|object| object.split == Split::Train);
+            let start = self.objects.len();
+            self.objects.par_extend(training.filter_map(TrainingObject::new));
+            if let Some(first) = self.objects.get(start) {
+                self.categories.push(Category {
+                    members: Vec::from_iter(start..self.objects.len()),
+                    either_way: is_listed(&config.either_way, dataset.format, &first.object),
+                });
+            }
+        }
     }
 }

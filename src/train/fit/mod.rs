@@ -9,30 +9,36 @@ mod parameters;
 mod run_folder;
 mod sampler;
 mod step;
+mod trainee;
 mod validation;
+mod view_features;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use candle_core::{DType, Tensor};
-pub use config::FitConfig;
+use anyhow::{Context, Result, ensure};
+use candle_core::Tensor;
+pub use config::{DataConfig, FitConfig};
 pub use loss::permutation_loss;
 pub use parameters::Parameters;
-pub use run_folder::{Progress, read_history, read_validation_share};
+pub use run_folder::read_config;
 
 use self::data::TrainingData;
-use self::optimiser::Optimiser;
 use self::run_folder::{Checkpoint, RunFolder, State};
+use self::sampler::Sampler;
 use self::step::Stepper;
+use self::trainee::Trainee;
 use self::validation::Validation;
-use super::eval::Protocol;
+use self::view_features::ViewFeatures;
+use super::eval::{Protocol, mean};
 use super::features::FeatureCache;
+use super::history;
 use crate::frontend::progress;
-use crate::model::{Head, Model, ModelConfig};
-use crate::store::{BACKBONE_PREFIX, BackboneWeights, Runtime, SavedModel};
+use crate::model::ModelConfig;
+use crate::ops::device_name;
+use crate::store::{Runtime, SavedModel};
 
 /// Where a run reads and writes.
 #[derive(Clone, Debug)]
@@ -41,17 +47,18 @@ pub struct FitOptions {
     pub data: Vec<PathBuf>,
     /// The folder for the model and its checkpoint. It must be new or empty.
     pub out: PathBuf,
-    /// Continue the run in --out from its checkpoint.
+    /// Whether to continue the run in `out` from its checkpoint.
     pub resume: bool,
-    /// Keep the frozen backbone's features here, for later runs to share.
+    /// A folder that keeps the frozen backbone's features, for later runs to share.
     pub cache: Option<PathBuf>,
     pub runtime: Runtime,
 }
 
-/// Trains a model into `options.out`. When `stop` is set, it saves a checkpoint and gives up.
+/// Trains a model into `options.out`. When `stop` is set, it saves a checkpoint and fails.
 pub fn fit(mut config: FitConfig, options: &FitOptions, stop: &AtomicBool) -> Result<()> {
     config.validate()?;
-    let (folder, checkpoint) = RunFolder::open(&options.out, options.resume)?;
+    let folder = RunFolder::open(&options.out, options.resume)?;
+    let checkpoint = folder.checkpoint()?;
     let first_weights = starting_point(&mut config, checkpoint.as_ref())?;
     let data = TrainingData::read(&options.data, &config.data)?;
     let Checkpoint { mut state, weights, optimiser } = checkpoint.unwrap_or_else(|| Checkpoint {
@@ -59,118 +66,118 @@ pub fn fit(mut config: FitConfig, options: &FitOptions, stop: &AtomicBool) -> Re
         weights: first_weights,
         optimiser: HashMap::new(),
     });
+    let out = options.out.display();
     ensure!(
         state.config == config,
-        "the run in {} began with another config; resume it with that one",
-        options.out.display()
+        "the run in {out} began with another config; resume it with that one"
     );
     ensure!(
         state.data_fingerprint == data.fingerprint,
-        "the run in {} began with other annotations; resume it with those",
-        options.out.display()
+        "the run in {out} began with other annotations; resume it with those"
     );
-    let check_stop = || match stop.load(Ordering::Relaxed) {
-        true => Err(anyhow!("interrupted; the same command with --resume continues the run")),
-        false => Ok(()),
-    };
 
-    let (training, saved) =
-        (&config.training, SavedModel { config: config.model.clone(), tensors: weights });
-    let published = BackboneWeights::open(
-        config.model.backbone,
-        options.runtime.backbone_file.as_deref(),
-        &saved.tensors,
-    )?;
-    let parameters = Parameters::new(saved.tensors.clone(), Some(published), config.seed);
-    let backbone = saved.load_backbone(&options.runtime)?;
-    let device = backbone.device().clone();
-    let variables = parameters.builder(DType::F32, &device);
-    let mut model = Model {
-        config: config.model.clone(),
-        backbone,
-        head: Head::new(&config.model, &variables.pp("head"))?,
-        small_head: None,
-    };
-    let retune = |model: &mut Model| match training.tune_layers {
-        0 => Ok(()),
-        layers => {
-            model.backbone.reload_last(layers, &variables.pp(BACKBONE_PREFIX.trim_end_matches('.')))
-        }
-    };
-    retune(&mut model)?;
-    let optimiser = Optimiser::new(parameters.variables(), &optimiser, training)?;
-    let save = |state: &State| folder.save(state, &parameters.snapshot()?, &optimiser.state()?);
-    save(&state)?;
-
+    let start = SavedModel { config: config.model.clone(), tensors: weights };
+    let mut trainee = Trainee::new(&config, &start, &optimiser, &options.runtime)?;
+    folder.save(&state, &trainee)?;
+    let model = &trainee.model;
     let held_out: usize = data.validation.iter().map(|dataset| dataset.objects.len()).sum();
-    tracing::info!(objects = data.subjects.len(), held_out, from_step = state.step, device = %crate::ops::device_name(&device), "training");
-    let cache = (training.tune_layers == 0).then(|| {
-        FeatureCache::new(options.cache.as_ref().unwrap_or(&folder.features()), &saved, &model)
-    });
-    let cache = cache.transpose()?;
-    let stepper = Stepper::new(&config, &data, &model, cache.as_ref(), check_stop)?;
-    let validation = Validation::new(&data.validation, Protocol::Standard, &model, cache.as_ref())?;
+    let device = device_name(model.backbone.device());
+    tracing::info!(objects = data.objects.len(), held_out, from_step = state.step, %device, "training");
 
-    let bar = progress("training", training.steps).with_position(state.step as u64);
-    let (mut pairs, mut busy) = (0, Duration::ZERO);
+    let cache_folder = options.cache.clone().unwrap_or_else(|| folder.features());
+    let is_frozen = config.training.tune_layers == 0;
+    let cache = is_frozen.then(|| FeatureCache::new(&cache_folder, &start, model)).transpose()?;
+    let cache = cache.as_ref();
+    let stepper = Stepper {
+        config: &config,
+        sampler: Sampler::new(&data, &config)?,
+        features: ViewFeatures::new(&config, &data.objects, model, cache, || check_stop(stop))?,
+    };
+    let mut validation = Validation::new(&data.validation, Protocol::Standard, model, cache)?;
+    let pairs_per_second =
+        train(&mut trainee, &mut state, &stepper, &mut validation, &folder, stop)?;
+
+    calibrate(&folder, &data, &options.runtime, cache)?;
+    if folder.features().exists() {
+        std::fs::remove_dir_all(folder.features())?;
+    }
+    tracing::info!(pairs_per_second, folder = ?folder.path, "saved the model");
+    Ok(())
+}
+
+/// The training loop. It gives the pairs a second, without the time spent on checkpoints.
+fn train(
+    trainee: &mut Trainee,
+    state: &mut State,
+    stepper: &Stepper,
+    validation: &mut Validation,
+    folder: &RunFolder,
+    stop: &AtomicBool,
+) -> Result<f64> {
+    let steps = state.config.training.steps;
+    let bar = progress("training", steps).with_position(state.step as u64);
+    let mut pairs = 0;
+    let mut busy = Duration::ZERO;
     loop {
-        // A model that the run starts from is itself a candidate for the best.
-        let due = (state.step % training.checkpoint_every == 0
-            && (state.step > 0 || config.start_from.is_some()))
-            || state.step == training.steps;
-        if due && state.history.last().is_none_or(|entry| entry.step < state.step) {
+        if state.needs_validation() {
             let losses = std::mem::take(&mut state.losses);
-            let loss =
-                (!losses.is_empty()).then(|| losses.iter().sum::<f64>() / losses.len() as f64);
-            let entry =
-                Progress { step: state.step, loss, validation: validation.accuracy(&model)? };
+            let entry = history::Entry {
+                step: state.step,
+                loss: (!losses.is_empty()).then(|| mean(losses.into_iter())),
+                validation: validation.accuracy(&trainee.model)?,
+            };
             bar.suspend(|| tracing::info!("{entry}"));
             if state.history.iter().all(|earlier| earlier.validation <= entry.validation) {
-                SavedModel { config: config.model.clone(), tensors: parameters.snapshot()? }
-                    .save(&folder.path)?;
+                trainee.snapshot()?.save(&folder.path)?;
             }
             state.history.push(entry);
-            save(&state)?;
+            folder.save(state, trainee)?;
         }
-        if state.step == training.steps {
+        if state.step == steps {
             break;
         }
-        check_stop().or_else(|interrupted| save(&state).and(Err(interrupted)))?;
+        if let Err(interrupted) = check_stop(stop) {
+            folder.save(state, trainee)?;
+            return Err(interrupted);
+        }
 
         let start = Instant::now();
-        let (loss, gradients, count) = stepper.gradients(&model, state.step)?;
+        let step = stepper.compute(&trainee.model, state.step)?;
         let diverged = || {
             format!(
                 "training diverged at step {}; lower the learning rates. The last checkpoint and the best model are untouched",
                 state.step + 1
             )
         };
-        ensure!(loss.is_finite(), "{}: the loss is not finite", diverged());
-        optimiser.step(&gradients, state.step, &device).with_context(diverged)?;
-        retune(&mut model)?;
-        (pairs, busy, state.step) = (pairs + count, busy + start.elapsed(), state.step + 1);
-        state.losses.push(loss);
-        bar.set_message(format!("loss {loss:.3}"));
+        ensure!(step.loss.is_finite(), "{}: the loss is not finite", diverged());
+        trainee.update(&step.gradients, state.step).with_context(diverged)?;
+        state.step += 1;
+        state.losses.push(step.loss);
+        pairs += step.pairs;
+        busy += start.elapsed();
+        bar.set_message(format!("loss {:.3}", step.loss));
         bar.inc(1);
     }
     bar.finish_and_clear();
+    Ok((100.0 * pairs as f64 / busy.as_secs_f64().max(1e-9)).round() / 100.0)
+}
 
-    calibrate(&folder, &data, &options.runtime, cache.as_ref())?;
-    if folder.features().exists() {
-        std::fs::remove_dir_all(folder.features())?;
-    }
-    let pairs_per_second = (100.0 * pairs as f64 / busy.as_secs_f64().max(1e-9)).round() / 100.0;
-    tracing::info!(pairs_per_second, folder = ?folder.path, "saved the model");
+fn check_stop(stop: &AtomicBool) -> Result<()> {
+    ensure!(
+        !stop.load(Ordering::Relaxed),
+        "interrupted; the same command with --resume continues the run"
+    );
     Ok(())
 }
 
-/// The weights that a run begins with. A model to start from also decides the architecture.
+/// The weights that a run begins with. With `start_from`, this also copies that model's settings
+/// into `config`.
 fn starting_point(
     config: &mut FitConfig,
     checkpoint: Option<&Checkpoint>,
 ) -> Result<HashMap<String, Tensor>> {
     let Some(name) = &config.start_from else { return Ok(HashMap::new()) };
-    // A checkpoint holds all that came from that model, which may be gone by now.
+    // A checkpoint holds everything that came from that model, whose folder may be gone by now.
     let start = match checkpoint {
         Some(checkpoint) => {
             SavedModel { config: checkpoint.state.config.model.clone(), tensors: HashMap::new() }
@@ -186,7 +193,8 @@ fn starting_point(
     Ok(start.tensors)
 }
 
-/// Sets the best model's temperatures on the validation photos. With none, the config's stay.
+/// Sets the best model's temperatures on the validation photos. If there are none, the model keeps
+/// the config's temperatures.
 fn calibrate(
     folder: &RunFolder,
     data: &TrainingData,

@@ -13,7 +13,8 @@ use crate::store::BACKBONE_PREFIX;
 const BETAS: [f64; 2] = [0.9, 0.98];
 const EPSILON: f64 = 1e-8;
 const WARM_UP_SHARE: f64 = 0.06;
-/// A matrix with more inputs than this gets a smaller rate, so that all layers' outputs move alike.
+/// A matrix with more inputs than this gets a smaller rate, so that an update changes every layer's
+/// output by about as much.
 const FULL_RATE_INPUTS: f64 = 16.0;
 
 pub struct Optimiser {
@@ -21,6 +22,7 @@ pub struct Optimiser {
     config: TrainingConfig,
 }
 
+/// One weight tensor and its state.
 struct Slot {
     name: String,
     weight: Var,
@@ -83,33 +85,39 @@ impl Optimiser {
         scale: f64,
         step: usize,
     ) -> candle_core::Result<()> {
-        let blend = |order: usize, new: &Tensor, scale: f64| {
-            let moment = ((slot.moments[order].detach() * BETAS[order])?
-                + new * (scale * (1.0 - BETAS[order])))?;
+        let update_moment = |order: usize, new: &Tensor, scale: f64| {
+            let decayed = (slot.moments[order].detach() * BETAS[order])?;
+            let moment = (decayed + new * (scale * (1.0 - BETAS[order])))?;
             slot.moments[order].set(&moment).map(|()| moment)
         };
-        let (mean, square) =
-            (blend(0, gradient, scale)?, blend(1, &gradient.sqr()?, scale * scale)?);
+        let mean = update_moment(0, gradient, scale)?;
+        let square = update_moment(1, &gradient.sqr()?, scale * scale)?;
         let [mean_bias, square_bias] = BETAS.map(|beta| 1.0 - beta.powf(step as f64 + 1.0));
-        let (rate, decay) = self.rate_and_decay(slot);
-        let rate = rate * schedule(step, self.config.steps);
         let divisor = square.sqrt()?.affine(mean_bias / square_bias.sqrt(), mean_bias * EPSILON)?;
-        slot.weight
-            .set(&((slot.weight.detach() * (1.0 - rate * decay))? - (mean / divisor)? * rate)?)
+        let rate = self.peak_rate(slot) * schedule(step, self.config.steps);
+        let decayed = (slot.weight.detach() * (1.0 - rate * self.weight_decay(slot)))?;
+        slot.weight.set(&(decayed - (mean / divisor)? * rate)?)
     }
 
-    /// Only the head's matrices decay: a pretrained backbone has no reason to be near zero.
-    fn rate_and_decay(&self, slot: &Slot) -> (f64, f64) {
+    fn peak_rate(&self, slot: &Slot) -> f64 {
         match slot.weight.dims() {
-            _ if slot.name.starts_with(BACKBONE_PREFIX) => {
-                (self.config.backbone_learning_rate, 0.0)
+            _ if slot.is_backbone() => self.config.backbone_learning_rate,
+            &[_, inputs] => {
+                self.config.learning_rate * (FULL_RATE_INPUTS / inputs as f64).sqrt().min(1.0)
             }
-            &[_, inputs] => (
-                self.config.learning_rate * (FULL_RATE_INPUTS / inputs as f64).sqrt().min(1.0),
-                self.config.weight_decay,
-            ),
-            _ => (self.config.learning_rate, 0.0),
+            _ => self.config.learning_rate,
         }
+    }
+
+    /// Only the head's matrices decay. A pretrained backbone's weights have no reason to be near zero.
+    fn weight_decay(&self, slot: &Slot) -> f64 {
+        if slot.weight.rank() == 2 && !slot.is_backbone() { self.config.weight_decay } else { 0.0 }
+    }
+}
+
+impl Slot {
+    fn is_backbone(&self) -> bool {
+        self.name.starts_with(BACKBONE_PREFIX)
     }
 }
 

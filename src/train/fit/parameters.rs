@@ -11,8 +11,9 @@ use rand::Rng;
 use crate::store::{BACKBONE_PREFIX, BackboneWeights};
 use crate::train::generator;
 
-/// Makes a variable of each weight that a layer asks for. It starts from the given tensor of that
-/// name, else from the published backbone's, else from the seed; candle cannot seed the CPU itself.
+/// Makes a variable of each weight that a layer asks for. Its first value is the tensor of that name in
+/// `start`, or else in the published backbone, or else is drawn from the seed. The drawing is done here
+/// because candle cannot seed its CPU generator.
 #[derive(Clone)]
 pub struct Parameters {
     variables: Arc<Mutex<BTreeMap<String, Var>>>,

@@ -10,31 +10,14 @@ use safetensors::SafeTensors;
 use serde::{Deserialize, Serialize};
 
 use super::config::FitConfig;
+use super::trainee::Trainee;
 use crate::files::{self, write_atomically};
+use crate::train::history;
 
 const FORMAT_VERSION: u32 = 1;
 const CHECKPOINT: &str = "checkpoint.safetensors";
-const HISTORY: &str = "history.json";
 const LOCK: &str = ".lock";
 const FEATURES: &str = ".features";
-
-/// How a run stood after some steps.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Progress {
-    pub step: usize,
-    /// The mean since the entry before.
-    pub loss: Option<f64>,
-    /// Accuracy on the validation photos, in percent.
-    pub validation: Option<f64>,
-}
-
-impl std::fmt::Display for Progress {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "step {}", self.step)?;
-        self.loss.iter().try_for_each(|loss| write!(f, ", loss {loss:.3}"))?;
-        self.validation.iter().try_for_each(|accuracy| write!(f, ", validation {accuracy:.2}%"))
-    }
-}
 
 /// A checkpoint's metadata. The seed and the step are the whole state of the random generators.
 #[derive(Serialize, Deserialize)]
@@ -45,7 +28,7 @@ pub struct State {
     pub step: usize,
     /// The losses since the last entry of `history`.
     pub losses: Vec<f64>,
-    pub history: Vec<Progress>,
+    pub history: Vec<history::Entry>,
 }
 
 pub struct Checkpoint {
@@ -65,6 +48,16 @@ impl State {
             history: Vec::new(),
         }
     }
+
+    /// Whether this step ends an interval, and has not been validated yet.
+    pub fn needs_validation(&self) -> bool {
+        let training = &self.config.training;
+        // The model that a run starts from is itself a candidate for the best.
+        let has_model = self.step > 0 || self.config.start_from.is_some();
+        let ends_interval = has_model && self.step.is_multiple_of(training.checkpoint_every);
+        (ends_interval || self.step == training.steps)
+            && self.history.last().is_none_or(|entry| entry.step < self.step)
+    }
 }
 
 pub struct RunFolder {
@@ -73,8 +66,8 @@ pub struct RunFolder {
 }
 
 impl RunFolder {
-    /// Takes the folder for this process, and gives the checkpoint to go on from, if any.
-    pub fn open(path: &Path, resume: bool) -> Result<(Self, Option<Checkpoint>)> {
+    /// Locks the folder for this process. It must be empty or, to resume, may hold a checkpoint.
+    pub fn open(path: &Path, resume: bool) -> Result<Self> {
         let name = path.display();
         std::fs::create_dir_all(path).with_context(|| format!("cannot create {name}"))?;
         let is_leftover = |entry: &std::fs::DirEntry| {
@@ -92,12 +85,12 @@ impl RunFolder {
         );
         let lock = File::create(path.join(LOCK))?;
         lock.try_lock().ok().with_context(|| format!("another run is writing to {name}"))?;
-        let checkpoint =
-            has_checkpoint.then(|| read_checkpoint(&path.join(CHECKPOINT))).transpose();
-        Ok((
-            Self { path: path.to_owned(), _lock: lock },
-            checkpoint.with_context(|| format!("cannot read the checkpoint in {name}"))?,
-        ))
+        Ok(Self { path: path.to_owned(), _lock: lock })
+    }
+
+    /// The checkpoint to resume from, if there is one.
+    pub fn checkpoint(&self) -> Result<Option<Checkpoint>> {
+        checkpoint_in(&self.path)
     }
 
     /// Where features are kept while the run lasts.
@@ -105,13 +98,10 @@ impl RunFolder {
         self.path.join(FEATURES)
     }
 
-    pub fn save(
-        &self,
-        state: &State,
-        weights: &HashMap<String, Tensor>,
-        optimiser: &HashMap<String, Tensor>,
-    ) -> Result<()> {
-        let parts = [("weights", weights), ("optimiser", optimiser)];
+    /// Writes the checkpoint and the history.
+    pub fn save(&self, state: &State, trainee: &Trainee) -> Result<()> {
+        let parts =
+            [("weights", trainee.snapshot()?.tensors), ("optimiser", trainee.optimiser.state()?)];
         let tensors = parts.iter().flat_map(|(part, tensors)| {
             tensors.iter().map(move |(name, tensor)| (format!("{part}/{name}"), tensor))
         });
@@ -120,9 +110,14 @@ impl RunFolder {
             &self.path.join(CHECKPOINT),
             &safetensors::serialize(tensors, Some(metadata))?,
         )?;
-        write_atomically(&self.path.join(HISTORY), &serde_json::to_vec(&state.history)?)?;
-        Ok(())
+        history::write(&self.path, &state.history)
     }
+}
+
+fn checkpoint_in(folder: &Path) -> Result<Option<Checkpoint>> {
+    let path = folder.join(CHECKPOINT);
+    let checkpoint = path.exists().then(|| read_checkpoint(&path)).transpose();
+    checkpoint.with_context(|| format!("cannot read the checkpoint in {}", folder.display()))
 }
 
 fn read_checkpoint(path: &Path) -> Result<Checkpoint> {
@@ -153,20 +148,7 @@ fn read_checkpoint(path: &Path) -> Result<Checkpoint> {
     })
 }
 
-/// The history of the run that wrote a model folder. A model with none gives an empty one.
-pub fn read_history(folder: &Path) -> Result<Vec<Progress>> {
-    let path = folder.join(HISTORY);
-    if !path.exists() {
-        return Ok(Vec::new());
-    }
-    serde_json::from_str(&files::read_text(&path)?)
-        .with_context(|| format!("cannot read {}", path.display()))
-}
-
-/// The share of photos that the run in a model folder set aside, if its checkpoint is there to say.
-pub fn read_validation_share(folder: &Path) -> Result<Option<f64>> {
-    let path = folder.join(CHECKPOINT);
-    path.exists()
-        .then(|| Ok(read_checkpoint(&path)?.state.config.data.validation_share))
-        .transpose()
+/// The config of the run that wrote a model folder, if its checkpoint is still there.
+pub fn read_config(folder: &Path) -> Result<Option<FitConfig>> {
+    Ok(checkpoint_in(folder)?.map(|checkpoint| checkpoint.state.config))
 }

@@ -1,141 +1,157 @@
-//! One step's gradients.
+//! One step's loss and gradients.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use candle_core::backprop::GradStore;
 use candle_core::{Device, Shape, Tensor};
 use rand::Rng;
-use rayon::prelude::*;
 
-use super::augment::Subject;
 use super::config::FitConfig;
-use super::data::TrainingData;
 use super::loss::{location_loss, permutation_loss};
-use super::sampler::{SampledSide, Sampler, StepKind};
-use crate::frontend::progress;
-use crate::model::{AttributedGraph, Model, PairBatch, Training};
+use super::sampler::{Sampler, Search, StepKind, TrainingGraph};
+use super::view_features::ViewFeatures;
+use crate::model::{AttributedGraph, Locator, Model, PairBatch, Training};
 use crate::ops::each;
-use crate::scene::Scene;
-use crate::train::features::{self, FeatureCache, Key};
 use crate::train::generator;
 
-/// Views that go through a frozen backbone at once.
-const CHUNK: usize = 64;
 /// A dense pair costs about as much as this many others.
 const DENSE_COST: usize = 12;
-/// The locator sees one pair in this many, as it needs all of a view's points.
-const LOCATOR_COST: usize = 6;
-/// The locator shares no weight with the head, so this only keeps it from deciding the clipping.
+/// The locator trains on one pair in this many, because it needs the features of all of a view's points.
+const PAIRS_PER_SEARCH: usize = 6;
+/// The locator shares no weight with the head. The small weight of its loss only keeps its gradient
+/// from dominating the norm by which all gradients are clipped.
 const LOCATOR_WEIGHT: f64 = 0.05;
+/// After this many batches in a row in which every pair has a photo that fails, the run stops.
+const BATCH_ATTEMPTS: usize = 100;
 
 pub struct Stepper<'a> {
-    config: &'a FitConfig,
-    subjects: &'a [Subject],
-    sampler: Sampler<'a>,
-    /// A frozen backbone's features, with a key for each view of each subject in turn.
-    stored: Option<(&'a FeatureCache, Vec<Key>)>,
+    pub config: &'a FitConfig,
+    pub sampler: Sampler<'a>,
+    pub features: ViewFeatures<'a>,
 }
 
-impl<'a> Stepper<'a> {
-    /// With a cache, this first runs the backbone on every view. It gives up if `stop` says so.
-    pub fn new(
-        config: &'a FitConfig,
-        data: &'a TrainingData,
-        model: &Model,
-        cache: Option<&'a FeatureCache>,
-        stop: impl Fn() -> Result<()>,
-    ) -> Result<Self> {
-        let sampler = Sampler::new(&data.subjects, &data.categories, config)?;
-        let mut stepper = Self { config, subjects: &data.subjects, sampler, stored: None };
-        if let Some(cache) = cache {
-            let views = config.views.count;
-            let (mut keys, total) = (Vec::new(), data.subjects.len() * views);
-            let bar = progress("features", total);
-            for first in (0..total).step_by(CHUNK) {
-                stop()?;
-                let scenes = (first..total.min(first + CHUNK))
-                    .into_par_iter()
-                    .map(|index| stepper.scene(index / views, index % views));
-                keys.extend(cache.fill(model, &scenes.collect::<Result<Vec<_>>>()?)?);
-                bar.set_position(keys.len() as u64);
-            }
-            bar.finish_and_clear();
-            stepper.stored = Some((cache, keys));
-        }
-        Ok(stepper)
-    }
+pub struct Step {
+    /// The mean of the shards' losses.
+    pub loss: f64,
+    /// Each shard's gradients.
+    pub gradients: Vec<GradStore>,
+    pub pairs: usize,
+}
 
-    /// The step's mean loss, each shard's gradients, and the number of pairs.
-    pub fn gradients(&self, model: &Model, step: usize) -> Result<(f64, Vec<GradStore>, usize)> {
-        let training = &self.config.training;
-        let kind = self.sampler.step_kind(&mut generator(self.config.seed, "step", step));
-        let pairs =
+struct TrainingPair {
+    graphs: [TrainingGraph; 2],
+    features: [Tensor; 2],
+}
+
+impl Stepper<'_> {
+    /// Computes step number `step`, counted from 0.
+    pub fn compute(&self, model: &Model, step: usize) -> Result<Step> {
+        let FitConfig { seed, training, .. } = self.config;
+        let kind = self.sampler.step_kind(&mut generator(*seed, "step", step));
+        let batch_size =
             if kind.dense { training.batch_size.div_ceil(DENSE_COST) } else { training.batch_size };
-        let count = training.shards.min(pairs);
-        let shards = each(model.backbone.device(), &Vec::from_iter(0..count), |&shard| {
-            let rng = &mut generator(self.config.seed, "shard", step * training.shards + shard);
-            self.shard(model, kind, (pairs + shard) / count, rng)
+        let shard_count = training.shards.min(batch_size);
+        let shards = each(model.backbone.device(), &Vec::from_iter(0..shard_count), |&shard| {
+            let rng = &mut generator(*seed, "shard", step * training.shards + shard);
+            let pairs = self.draw(model, kind, (batch_size + shard) / shard_count, rng)?;
+            let loss = self.loss(model, kind, &pairs, rng)?;
+            anyhow::Ok((f64::from(loss.to_scalar::<f32>()?), loss.backward()?))
         })?;
-        let loss = shards.iter().map(|(loss, _)| loss).sum::<f64>() / count as f64;
-        Ok((loss, shards.into_iter().map(|(_, gradients)| gradients).collect(), pairs))
+        Ok(Step {
+            loss: shards.iter().map(|(loss, _)| loss).sum::<f64>() / shard_count as f64,
+            gradients: shards.into_iter().map(|(_, gradients)| gradients).collect(),
+            pairs: batch_size,
+        })
     }
 
-    fn shard(
+    /// Draws `count` pairs, and leaves out those with a photo that fails. At least one remains.
+    fn draw(
         &self,
         model: &Model,
         kind: StepKind,
         count: usize,
         rng: &mut impl Rng,
-    ) -> Result<(f64, GradStore)> {
-        let pairs = (0..count).map(|_| self.sampler.pair(kind, rng)).collect::<Result<Vec<_>>>()?;
-        let features = self.features(model, pairs.as_flattened())?;
-        let sides: Vec<_> = pairs
-            .as_flattened()
-            .iter()
-            .zip(&features)
-            .map(|(side, features)| AttributedGraph { graph: &side.graph, features })
-            .collect();
-        let batch = PairBatch::new(sides.as_chunks().0, kind.allow_unmatched)?;
-        let (n, device) = (batch.n, model.backbone.device());
-
-        let mut truth = vec![0f32; count * n * n];
-        for ([first, second], truth) in pairs.iter().zip(truth.chunks_exact_mut(n * n)) {
-            for (row, label) in first.labels.iter().enumerate().filter(|(_, label)| label.is_some())
-            {
-                if let Some(column) = second.labels.iter().position(|other| other == label) {
-                    truth[row * n + column] = 1.0;
-                }
+    ) -> Result<Vec<TrainingPair>> {
+        for _ in 0..BATCH_ATTEMPTS {
+            let drawn =
+                (0..count).map(|_| self.sampler.pair(kind, rng)).collect::<Result<Vec<_>>>()?;
+            let features = self.features.of(model, drawn.as_flattened())?;
+            let pairs =
+                drawn.into_iter().zip(features.chunks(2)).filter_map(|(graphs, features)| {
+                    Some(TrainingPair {
+                        graphs,
+                        features: [features[0].clone()?, features[1].clone()?],
+                    })
+                });
+            let pairs = Vec::from_iter(pairs);
+            if !pairs.is_empty() {
+                return Ok(pairs);
             }
         }
+        bail!(
+            "hardly any training photo can still be read; restore them, and continue with --resume"
+        )
+    }
+
+    fn loss(
+        &self,
+        model: &Model,
+        kind: StepKind,
+        pairs: &[TrainingPair],
+        rng: &mut impl Rng,
+    ) -> Result<Tensor> {
+        let device = model.backbone.device();
+        let graphs = pairs.iter().map(|TrainingPair { graphs, features }| {
+            [0, 1].map(|side| AttributedGraph {
+                graph: &graphs[side].graph,
+                features: &features[side],
+            })
+        });
+        let batch = PairBatch::new(&Vec::from_iter(graphs), kind.allow_unmatched)?;
         let training = Training {
             dropout_mask: self.dropout_mask(batch.feature_shape(), device, rng)?,
             every_round: self.config.training.every_round,
         };
         let prediction = model.head.forward(&batch, Some(&training))?;
-        let rows = pairs.iter().map(|[first, _]| first.rows.len()).sum();
+        let rows = pairs.iter().map(|pair| pair.graphs[0].rows.len()).sum();
         let mut loss =
-            permutation_loss(&prediction, &Tensor::from_vec(truth, (count, n, n), device)?, rows)?;
+            permutation_loss(&prediction, &true_matrices(pairs, batch.n, device)?, rows)?;
         if let Some(locator) = &model.head.locator {
-            for ([source, target], features) in
-                pairs.iter().zip(features.chunks(2)).take(count.div_ceil(LOCATOR_COST))
-            {
-                let (everywhere, truth) = self.sampler.search(source, target);
-                let all =
-                    Tensor::cat(&[&features[0], &self.features(model, &[everywhere])?[0]], 0)?;
-                let all =
-                    locator.forward(&all, self.dropout_mask(all.shape(), device, rng)?.as_ref())?;
-                let truth = Tensor::from_vec(truth, (source.rows.len(), ()), device)?;
-                let (sought, places) = truth.dims2()?;
-                let missed = location_loss(
-                    &all.narrow(0, 0, sought)?,
-                    &all.narrow(0, sought, places)?,
-                    &truth,
-                )?;
-                loss = (loss + missed * LOCATOR_WEIGHT)?;
+            for pair in &pairs[..pairs.len().div_ceil(PAIRS_PER_SEARCH)] {
+                if let Some(locator_loss) = self.locator_loss(model, locator, pair, rng)? {
+                    loss = (loss + locator_loss * LOCATOR_WEIGHT)?;
+                }
             }
         }
-        Ok((loss.to_scalar::<f32>()?.into(), loss.backward()?))
+        Ok(loss)
     }
 
+    /// `None` if the target's photo fails.
+    fn locator_loss(
+        &self,
+        model: &Model,
+        locator: &Locator,
+        pair: &TrainingPair,
+        rng: &mut impl Rng,
+    ) -> Result<Option<Tensor>> {
+        let device = model.backbone.device();
+        let [source, target] = &pair.graphs;
+        let Search { candidates, truth } = self.sampler.search(source, target);
+        let query_count = source.rows.len();
+        let candidate_count = candidates.rows.len();
+        let Some(candidates) = self.features.of(model, &[candidates])?.remove(0) else {
+            return Ok(None);
+        };
+        let features = Tensor::cat(&[&pair.features[0], &candidates], 0)?;
+        let dropout_mask = self.dropout_mask(features.shape(), device, rng)?;
+        let descriptors = locator.forward(&features, dropout_mask.as_ref())?;
+        Ok(Some(location_loss(
+            &descriptors.narrow(0, 0, query_count)?,
+            &descriptors.narrow(0, query_count, candidate_count)?,
+            &Tensor::from_vec(truth, (query_count, candidate_count), device)?,
+        )?))
+    }
+
+    /// Inverted dropout, from one random byte for each element.
     fn dropout_mask(
         &self,
         shape: &Shape,
@@ -146,44 +162,25 @@ impl<'a> Stepper<'a> {
         if dropout == 0.0 {
             return Ok(None);
         }
-        let (mut draws, dropped) = (vec![0u8; shape.elem_count()], (dropout * 256.0) as u8);
+        let mut draws = vec![0u8; shape.elem_count()];
         rng.fill_bytes(&mut draws);
-        let scale = 256.0 / (256.0 - f32::from(dropped));
-        let mask = draws.iter().map(|&draw| if draw < dropped { 0.0 } else { scale });
+        let dropped_below = (dropout * 256.0) as u8;
+        let scale = 256.0 / (256.0 - f32::from(dropped_below));
+        let mask = draws.iter().map(|&draw| if draw < dropped_below { 0.0 } else { scale });
         Ok(Some(Tensor::from_vec(mask.collect(), shape, device)?))
     }
+}
 
-    /// Each side's `[nodes, channels]`: stored, or from the backbone being tuned.
-    fn features(&self, model: &Model, sides: &[SampledSide]) -> Result<Vec<Tensor>> {
-        if let Some((cache, keys)) = &self.stored {
-            let read = |side: &SampledSide| {
-                let rows: Vec<usize> =
-                    side.graph.order.iter().map(|&keypoint| side.rows[keypoint]).collect();
-                cache.read_rows(
-                    &keys[side.subject * self.config.views.count + side.view],
-                    &rows,
-                    model.backbone.device(),
-                )
-            };
-            return sides.iter().map(read).collect();
+/// `[pairs, n, n]`: one where two nodes have the same label, and zero elsewhere.
+fn true_matrices(pairs: &[TrainingPair], n: usize, device: &Device) -> Result<Tensor> {
+    let mut cells = vec![0f32; pairs.len() * n * n];
+    for (pair, matrix) in pairs.iter().zip(cells.chunks_exact_mut(n * n)) {
+        let [first, second] = &pair.graphs;
+        for (row, label) in first.labels.iter().enumerate().filter(|(_, label)| label.is_some()) {
+            if let Some(column) = second.labels.iter().position(|other| other == label) {
+                matrix[row * n + column] = 1.0;
+            }
         }
-        let scenes = sides
-            .par_iter()
-            .map(|side| self.scene(side.subject, side.view))
-            .collect::<Result<Vec<_>>>()?;
-        let of_views = features::describe(model, &Vec::from_iter(&scenes))?;
-        of_views
-            .iter()
-            .zip(sides)
-            .map(|(features, side)| features::of_nodes(features, &side.rows, &side.graph))
-            .collect()
     }
-
-    fn scene(&self, subject: usize, view: usize) -> Result<Scene> {
-        let subject = &self.subjects[subject];
-        let shown = subject.view(view, &self.config.views);
-        subject.object.with_photo(|photo| {
-            shown.view.scene(photo, &shown.points, self.config.model.image_size)
-        })
-    }
+    Ok(Tensor::from_vec(cells, (pairs.len(), n, n), device)?)
 }
