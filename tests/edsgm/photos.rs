@@ -2,12 +2,16 @@
 
 use edsgm::scene::{Fault, Limits, Photo, Rect};
 use image::codecs::jpeg::JpegEncoder;
+use image::codecs::png::PngEncoder;
 use image::imageops::FilterType;
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageEncoder, ImageFormat, RgbImage};
+use tiff::tags::Tag;
 
+use crate::decoding_memory::{HAS_EXIF, extended_webp, riff_chunk};
 use crate::fixtures::{encode, examples};
 use crate::harness::repository;
+use crate::tiff_files::Tiff;
 
 fn crop(bytes: &[u8], scale: f32) -> Result<RgbImage, Fault> {
     let area = Rect::from([100.0, 60.0, 400.0, 500.0].map(|value| value * scale));
@@ -17,8 +21,8 @@ fn crop(bytes: &[u8], scale: f32) -> Result<RgbImage, Fault> {
 }
 
 fn assert_looks_like(bytes: &[u8], scale: f32, clean: &DynamicImage, case: &str) {
-    let (ours, wanted) =
-        (crop(bytes, scale).unwrap(), crop(&encode(clean, ImageFormat::Bmp), 1.0).unwrap());
+    let ours = crop(bytes, scale).unwrap_or_else(|fault| panic!("{case}: {fault:?}"));
+    let wanted = crop(&encode(clean, ImageFormat::Bmp), 1.0).unwrap();
     let error = ours.iter().zip(wanted.iter()).map(|(a, b)| f32::from(a.abs_diff(*b))).sum::<f32>()
         / ours.len() as f32;
     assert!(error < 3.0, "{case} is off by {error} levels");
@@ -30,7 +34,8 @@ fn hopper() -> DynamicImage {
 
 #[test]
 fn every_format_and_depth_gives_the_same_crop() {
-    let (clean, grey) = (hopper(), hopper().grayscale());
+    let clean = hopper();
+    let grey = clean.grayscale();
     for format in [
         ImageFormat::Png,
         ImageFormat::Jpeg,
@@ -129,4 +134,45 @@ fn cut_off_files_are_refused_and_trailing_bytes_are_not() {
         }
         assert!(crop(&[&bytes[..], b"a phone's motion clip"].concat(), 0.5).is_ok());
     }
+}
+
+#[test]
+fn a_jpeg_with_every_pixel_needs_no_end_marker() {
+    let progressive = std::fs::read(repository("tests/reference/hopper-progressive.jpg")).unwrap();
+    let baseline = examples()[1].bytes.clone();
+    for (whole, scale) in [(baseline, 1.0), (progressive, 0.5)] {
+        let scans = whole.strip_suffix(&[0xff, 0xd9]).unwrap();
+        for trailer in [&b""[..], b"\xff", b"\0\0\x01\x0aImage_UTC_Data\xff\xe1\xff", &whole] {
+            let case = format!("a trailer of {} bytes at scale {scale}", trailer.len());
+            assert_looks_like(&[scans, trailer].concat(), scale, &hopper(), &case);
+        }
+        assert_eq!(crop(&scans[..scans.len() - 100], scale).err(), Some(Fault::DamagedImage));
+    }
+}
+
+#[test]
+fn the_orientation_is_applied_in_every_format_and_form() {
+    let stored = hopper().rotate270();
+    let exif = b"II*\0\x08\0\0\0\x01\0\x12\x01\x04\0\x01\0\0\0\x06\0\0\0\0\0\0\0";
+    let prefixed = riff_chunk(b"EXIF", &[&b"Exif\0\0"[..], exif].concat());
+    let chunks = [&encode(&stored, ImageFormat::WebP)[12..], &prefixed].concat();
+    let webp = extended_webp(HAS_EXIF, [600, 512], &chunks);
+    let tiff = Tiff::new([600, 512], 2, 3, 8).tag(Tag::Orientation, &[6]);
+    let tiff = tiff.strip(stored.to_rgb8().into_raw());
+    let mut jpeg = Vec::new();
+    write_with_exif(&stored, JpegEncoder::new_with_quality(&mut jpeg, 90), exif);
+    let mut png = Vec::new();
+    write_with_exif(&stored, PngEncoder::new(&mut png), exif);
+    for (case, bytes) in [("WebP", webp), ("TIFF", tiff), ("JPEG", jpeg), ("PNG", png)] {
+        assert_looks_like(&bytes, 1.0, &hopper(), case);
+        let photo = Photo::open(&bytes, &Limits::default()).unwrap().decoded().unwrap();
+        assert_eq!(photo.bounds(), Rect::of_size(512, 600));
+        assert_eq!(photo.stored_size(), [600, 512]);
+        assert_eq!(photo.exif_orientation(), 6);
+    }
+}
+
+fn write_with_exif(image: &DynamicImage, mut encoder: impl ImageEncoder, exif: &[u8]) {
+    encoder.set_exif_metadata(exif.to_vec()).unwrap();
+    image.write_with_encoder(encoder).unwrap();
 }

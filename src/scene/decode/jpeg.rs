@@ -1,7 +1,10 @@
 //! JPEG. The `image` crate can neither decode at a reduced scale nor tell that a file was cut off,
 //! so this calls its decoder directly.
 
+use std::ops::RangeInclusive;
+
 use image::RgbImage;
+use sha2::{Digest, Sha256};
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::{DecoderOptions, JpegScale};
@@ -15,19 +18,24 @@ use crate::{Error, Result};
 const HEADROOM: f32 = 1.25;
 const SCALES: [(JpegScale, f32); 3] =
     [(JpegScale::Eighth, 8.0), (JpegScale::Quarter, 4.0), (JpegScale::Half, 2.0)];
-/// The decoder reads up to this many bytes ahead of the pixels that it is decoding.
-const LOOK_AHEAD: usize = 8;
 const START_OF_SCAN: u8 = 0xda;
+const END_OF_IMAGE: [u8; 2] = [0xff, 0xd9];
+const RESTART_MARKERS: RangeInclusive<u8> = 0xd0..=0xd7;
 
 type Decoder<'a> = JpegDecoder<ZCursor<&'a [u8]>>;
 
 pub fn header(bytes: &[u8]) -> Result<Header> {
     let mut decoder = decoder(bytes, options());
     let info = read_info(&mut decoder)?;
-    let streams_rows = decoder.buffers_all_coefficients() == Some(false);
-    let coefficients = if streams_rows { 0 } else { 2 * u64::from(info.components) };
     let size = [info.width, info.height].map(u32::from);
-    Ok(Header::new(size, decoder.exif().map(Vec::as_slice), 4 + coefficients))
+    let mut header = Header::new(size, decoder.exif().map(Vec::as_slice), 4);
+    if decoder.buffers_all_coefficients() != Some(false) {
+        let planes = decoder.raw_output().layout().into_iter().flatten();
+        let coefficients: usize = planes.map(|plane| plane.byte_size).sum();
+        // Each coefficient has 16 bits, and the decoder works on a copy of them during each scan.
+        header.pixel_memory += 4 * coefficients as u64;
+    }
+    Ok(header)
 }
 
 /// Decodes at the smallest scale that suits a caller who will make the image `shrinkage` times smaller.
@@ -58,64 +66,56 @@ pub fn decode_tiff_chunk(bytes: &[u8], size: [usize; 2], to_rgb: bool) -> Result
 fn decode_at(bytes: &[u8], scale: Option<JpegScale>) -> Result<RgbImage> {
     let mut decoder = decoder(bytes, options().jpeg_set_scale(scale));
     let pixels = decoder.decode().map_err(Error::damaged_image)?;
-    into_image(&decoder, pixels)
+    let size = decoder.output_dimensions();
+    size.and_then(|(width, height)| RgbImage::from_raw(width as u32, height as u32, pixels))
         .ok_or_else(|| Error::damaged_image("its size and its pixels disagree"))
 }
 
-/// Decodes a file that has every pixel, but not the marker that should follow them. The decoder
-/// reports an early end for it, as for a file that is cut off, so this asks how far it got.
+/// Decodes a file that has every pixel, but not the marker that should follow them. A file that is
+/// cut off decodes too once it has that marker. The two are told apart by putting noise before the
+/// marker: if no pixel changes, then none was missing.
 fn decode_without_end_marker(bytes: &[u8]) -> Option<RgbImage> {
     let info = read_info(&mut decoder(bytes, options())).ok()?;
-    let scans = Scans::of(bytes, info.components.into())?;
-    let padded = [&bytes[..scans.end], &[0; LOOK_AHEAD]].concat();
-    let mut decoder = decoder(&padded, options());
-    decoder.decode_headers().ok()?;
-    let mut pixels = vec![0; decoder.output_buffer_size()?];
-    decoder.decode_into(&mut pixels).err().filter(|error| error.is_recoverable_eof())?;
-    let is_complete = match decoder.decoded_scans() {
-        Some(progressive_scans) => progressive_scans == scans.count,
-        None => decoder.decoded_scanlines() == Some(info.height.into()),
+    let scans = &bytes[..end_of_scans(bytes, info.components.into())?];
+    // A file that is cut off where a restart is due skips all noise up to the next restart marker.
+    let noise = RESTART_MARKERS.flat_map(|marker| [&[0xa5; 64][..], &[0xff, marker]].concat());
+    let noisy_digest = {
+        let noisy = [scans, &Vec::from_iter(noise), &[0xa5; 64], &END_OF_IMAGE].concat();
+        let mut lenient = JpegDecoder::new_with_options(ZCursor::new(noisy), options());
+        Sha256::digest(lenient.decode().ok()?)
     };
-    into_image(&decoder, pixels).filter(|_| is_complete)
+    let image = decode_at(&[scans, &END_OF_IMAGE].concat(), None).ok()?;
+    (Sha256::digest(image.as_raw()) == noisy_digest).then_some(image)
 }
 
-/// The scans that together give every bit of every coefficient. A baseline file usually has one.
-struct Scans {
-    count: usize,
-    /// Where the last one's data ends: at the next marker, or with the file.
-    end: usize,
-}
-
-impl Scans {
-    fn of(bytes: &[u8], components: usize) -> Option<Self> {
-        let mut unfinished_coefficients = 64 * components;
-        let mut count = 0;
-        let mut position = next_marker(bytes, 2);
-        while unfinished_coefficients > 0 {
-            let [_, marker, high, low] = *bytes.get(position..)?.first_chunk()?;
-            let end = position + 2 + usize::from(u16::from_be_bytes([high, low]));
-            if marker == START_OF_SCAN {
-                let [scanned, .., first, last, bits] = *bytes.get(position + 4..end)? else {
-                    return None;
-                };
-                // The low four bits say how many bits of these coefficients are left to later scans.
-                if bits & 0xf == 0 {
-                    let coefficients = usize::from(last.checked_sub(first)?) + 1;
-                    let finished = usize::from(scanned) * coefficients;
-                    unfinished_coefficients = unfinished_coefficients.saturating_sub(finished);
-                }
-                count += 1;
-            }
-            position = next_marker(bytes, end);
+/// Where the data of the last scan ends: at the next marker, or with the file. The last scan is the
+/// one that completes every coefficient. `None` if the file ends before that scan starts.
+fn end_of_scans(bytes: &[u8], components: usize) -> Option<usize> {
+    let mut unfinished_coefficients = 64 * components;
+    let mut position = next_marker(bytes, 2);
+    while unfinished_coefficients > 0 {
+        let [_, marker, high, low] = *bytes.get(position..)?.first_chunk()?;
+        let end = position + 2 + usize::from(u16::from_be_bytes([high, low]));
+        // The low four bits of a scan's header say how many bits it leaves to later scans.
+        if marker == START_OF_SCAN
+            && let [scanned_components, .., first, last, bits] = *bytes.get(position + 4..end)?
+            && bits & 0xf == 0
+        {
+            let coefficients = usize::from(last.checked_sub(first)?) + 1;
+            let finished = usize::from(scanned_components) * coefficients;
+            unfinished_coefficients = unfinished_coefficients.saturating_sub(finished);
         }
-        Some(Self { count, end: position })
+        position = next_marker(bytes, end);
     }
+    Some(position)
 }
 
 /// The position of the next marker, or the file's length. Stuffed zeros, fill bytes and restart
 /// markers belong to a scan's data.
 fn next_marker(bytes: &[u8], start: usize) -> usize {
-    let is_marker = |pair: &[u8]| pair[0] == 0xff && !matches!(pair[1], 0 | 0xd0..=0xd7 | 0xff);
+    let is_marker = |pair: &[u8]| {
+        pair[0] == 0xff && !matches!(pair[1], 0 | 0xff) && !RESTART_MARKERS.contains(&pair[1])
+    };
     let found = bytes.get(start..).and_then(|rest| rest.windows(2).position(is_marker));
     found.map_or(bytes.len(), |offset| start + offset)
 }
@@ -138,9 +138,4 @@ fn decoder(bytes: &[u8], options: DecoderOptions) -> Decoder<'_> {
 fn read_info(decoder: &mut Decoder) -> Result<ImageInfo> {
     decoder.decode_headers().map_err(Error::damaged_image)?;
     decoder.info().ok_or_else(|| Error::damaged_image("it has no header"))
-}
-
-fn into_image(decoder: &Decoder, pixels: Vec<u8>) -> Option<RgbImage> {
-    let (width, height) = decoder.output_dimensions()?;
-    RgbImage::from_raw(width as u32, height as u32, pixels)
 }

@@ -29,7 +29,7 @@ pub fn decompress(page: &Page, chunk: &Chunk) -> Result<DecodingResult> {
 pub fn memory(page: &Page) -> u64 {
     let bytes_per_sample = match page.bits {
         // The samples, and the coefficients of a progressive JPEG.
-        _ if page.is_jpeg() => 5,
+        _ if page.is_jpeg() => 6,
         bits if page.is_packed() => 2 + bits.div_ceil(8),
         bits => bits / 8,
     };

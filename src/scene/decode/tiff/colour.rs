@@ -12,12 +12,18 @@ use crate::{Error, Result};
 pub trait PageSample: Sample {
     /// The nearest value of this type.
     fn nearest(value: f32) -> Self;
+    /// An integer that this type can hold. This is much faster than going by way of a float.
+    fn exactly(value: u16) -> Self;
     fn into_samples(samples: Vec<Self>) -> Samples<'static>;
 }
 
 impl PageSample for u8 {
     fn nearest(value: f32) -> Self {
         (value + 0.5) as u8
+    }
+
+    fn exactly(value: u16) -> Self {
+        value as u8
     }
 
     fn into_samples(samples: Vec<Self>) -> Samples<'static> {
@@ -30,6 +36,10 @@ impl PageSample for u16 {
         (value + 0.5) as u16
     }
 
+    fn exactly(value: u16) -> Self {
+        value
+    }
+
     fn into_samples(samples: Vec<Self>) -> Samples<'static> {
         Samples::U16(samples.into())
     }
@@ -38,6 +48,10 @@ impl PageSample for u16 {
 impl PageSample for f32 {
     fn nearest(value: f32) -> Self {
         value
+    }
+
+    fn exactly(value: u16) -> Self {
+        value.into()
     }
 
     fn into_samples(samples: Vec<Self>) -> Samples<'static> {

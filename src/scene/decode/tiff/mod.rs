@@ -56,17 +56,17 @@ fn gather<S: PageSample>(page: &Page, file: &[u8]) -> Result<Vec<S>> {
         let chunk = chunk?;
         let mut place = Placement { page, chunk: &chunk, samples: &mut samples };
         match chunk::decompress(page, &chunk)? {
-            DecodingResult::U8(values) => place.copy(&values, f32::from),
-            DecodingResult::U16(values) => place.copy(&values, f32::from),
-            DecodingResult::U32(values) => place.copy(&values, |value| value as f32),
-            DecodingResult::U64(values) => place.copy(&values, |value| value as f32),
-            DecodingResult::I8(values) => place.copy(&values, f32::from),
-            DecodingResult::I16(values) => place.copy(&values, f32::from),
-            DecodingResult::I32(values) => place.copy(&values, |value| value as f32),
-            DecodingResult::I64(values) => place.copy(&values, |value| value as f32),
-            DecodingResult::F16(values) => place.copy(&values, f32::from),
-            DecodingResult::F32(values) => place.copy(&values, |value| value),
-            DecodingResult::F64(values) => place.copy(&values, |value| value as f32),
+            DecodingResult::U8(values) => place.copy(&values, |value| S::exactly(value.into())),
+            DecodingResult::U16(values) => place.copy(&values, S::exactly),
+            DecodingResult::U32(values) => place.copy(&values, |value| S::nearest(value as f32)),
+            DecodingResult::U64(values) => place.copy(&values, |value| S::nearest(value as f32)),
+            DecodingResult::I8(values) => place.copy(&values, |value| S::nearest(value.into())),
+            DecodingResult::I16(values) => place.copy(&values, |value| S::nearest(value.into())),
+            DecodingResult::I32(values) => place.copy(&values, |value| S::nearest(value as f32)),
+            DecodingResult::I64(values) => place.copy(&values, |value| S::nearest(value as f32)),
+            DecodingResult::F16(values) => place.copy(&values, |value| S::nearest(value.into())),
+            DecodingResult::F32(values) => place.copy(&values, S::nearest),
+            DecodingResult::F64(values) => place.copy(&values, |value| S::nearest(value as f32)),
         }
     }
     Ok(samples)
@@ -81,10 +81,10 @@ struct Placement<'a, S> {
 
 impl<S: PageSample> Placement<'_, S> {
     /// Copies the chunk's values, without its padding and without the channels that are not used.
-    fn copy<T: Copy>(&mut self, values: &[T], to_float: impl Fn(T) -> f32) {
+    fn copy<T: Copy>(&mut self, values: &[T], to_sample: impl Fn(T) -> S) {
         let Page { width, channels, chunk_width, chunk_samples, .. } = *self.page;
         let convert = |to: &mut [S], from: &[T]| {
-            to.iter_mut().zip(from).for_each(|(to, from)| *to = S::nearest(to_float(*from)));
+            to.iter_mut().zip(from).for_each(|(to, from)| *to = to_sample(*from));
         };
         let rows = self.samples.chunks_exact_mut(width * channels).skip(self.chunk.top);
         let chunk_rows = values.chunks_exact(chunk_width * chunk_samples).take(self.chunk.rows);
