@@ -42,6 +42,7 @@ pub use label_file::LabelFile;
 pub use labels::{
     Annotations, Category, Keypoint, LabelledPhoto, Object, Problem, SkippedPhoto, Visibility,
 };
+pub(crate) use locate::resolve_folder;
 pub use output::{to_coco, write};
 
 use crate::Result;

@@ -1,5 +1,6 @@
 //! Logs on stderr, and traces to a collector.
 
+use std::fmt::Debug;
 use std::io::IsTerminal;
 
 use anyhow::{Context, Result};
@@ -7,9 +8,13 @@ use opentelemetry::trace::TracerProvider;
 use opentelemetry_otlp::{SpanExporter, WithExportConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::SdkTracerProvider;
+use tracing::field::Field;
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{EnvFilter, fmt};
+
+use crate::frontend::printable_line;
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum LogFormat {
@@ -30,12 +35,17 @@ pub struct LogConfig {
 }
 
 impl LogConfig {
-    /// What this gives must be shut down, to send the last traces.
+    /// Starts logging. The caller must shut the returned provider down, which sends the last traces.
     pub fn start(&self) -> Result<Option<SdkTracerProvider>> {
         let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,edsgm=info".into());
         let logs = fmt::layer().with_target(false).with_writer(std::io::stderr);
+        // Otherwise a log line that cannot be written is reported with `eprintln!`, which panics.
+        let logs = logs.log_internal_errors(false);
         let logs = match self.log_format {
-            LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).boxed(),
+            LogFormat::Text => {
+                let fields = debug_fn(write_field).delimited(" ");
+                logs.with_ansi(std::io::stderr().is_terminal()).fmt_fields(fields).boxed()
+            }
             LogFormat::Json => logs.json().flatten_event(true).with_current_span(false).boxed(),
         };
         let provider = self
@@ -50,6 +60,15 @@ impl LogConfig {
         });
         tracing_subscriber::registry().with(logs.with_filter(filter)).with(traces).try_init()?;
         Ok(provider)
+    }
+}
+
+/// Writes a message or a field of a text log. Either may hold a user's file name.
+fn write_field(writer: &mut Writer, field: &Field, value: &dyn Debug) -> std::fmt::Result {
+    let value = printable_line(&format!("{value:?}"));
+    match field.name() {
+        "message" => writer.write_str(&value),
+        name => write!(writer, "{name}={value}"),
     }
 }
 

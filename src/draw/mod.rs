@@ -79,6 +79,17 @@ pub fn pair(panels: &[Panel; 2], links: &[([usize; 2], Colour)]) -> Result<RgbIm
     with_names(canvas, panels, &points)
 }
 
+/// One photo's points, each in the colour of its confidence.
+pub fn labelled(panel: &Panel, confidences: impl Iterator<Item = f32>) -> Result<RgbImage> {
+    let panels = std::slice::from_ref(panel);
+    let Layout { mut canvas, points } = Layout::new(panels, 1);
+    let mut pen = Pen::new(&mut canvas, panel.points.len())?;
+    for (&point, confidence) in panel.points.iter().zip(confidences) {
+        pen.dot(point, confidence_colour(confidence));
+    }
+    with_names(canvas, panels, &points)
+}
+
 /// Panels in rows of `columns`. Each point takes a colour from its label in `labels`.
 pub fn sheet(panels: &[Panel], labels: &[Vec<u32>], columns: usize) -> Result<RgbImage> {
     let Layout { mut canvas, points } = Layout::new(panels, columns);

@@ -3,7 +3,11 @@
 mod advice;
 mod flags;
 mod progress;
+mod stop;
+mod terminal;
 
 pub use advice::{explain, with_advice};
 pub use flags::{LimitFlags, MatchFlags, RuntimeFlags, SetLimitFlags};
 pub use progress::progress;
+pub use stop::stop_flag;
+pub use terminal::{printable, printable_line, tell};

@@ -13,7 +13,7 @@ mod rect;
 mod resize;
 
 pub use examples::{EXAMPLES, Example};
-pub(crate) use folder::{DRAWINGS_MARK, find_photos, has_picture_extension};
+pub(crate) use folder::{DRAWINGS_MARK, FoundPhotos, find_photos, has_picture_extension};
 pub use graph::Graph;
 use image::RgbImage;
 pub use limits::Limits;

@@ -13,7 +13,7 @@ use crate::matching::Matcher;
 use crate::scene::{Framing, Limits, Part, Photo, Rect, Scene};
 use crate::store::{Runtime, SavedModel};
 
-const DRAWING_HEIGHT: u32 = 512;
+pub const DRAWING_HEIGHT: u32 = 512;
 
 pub struct Inputs {
     saved: SavedModel,
@@ -94,7 +94,7 @@ impl Inputs {
     }
 }
 
-fn blame(file: &Path, error: &Error) -> anyhow::Error {
+pub fn blame(file: &Path, error: &Error) -> anyhow::Error {
     if let Error::Io { .. } = error {
         return anyhow!("{error}");
     }

@@ -1,7 +1,7 @@
 //! `edsgm`.
 
+mod folder_run;
 mod inputs;
-mod labels;
 mod pairs;
 mod set;
 mod transfer;
