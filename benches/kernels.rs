@@ -23,10 +23,9 @@ fn main() -> Result<()> {
     {
         for kernel in Int8Kernel::available() {
             let column = vec![0.5; depth];
-            let (matrix, mut left) = (
-                Int8Matrix::from_columns(std::iter::repeat_n(&column[..], columns), depth, kernel),
-                Int8Rows::default(),
-            );
+            let matrix =
+                Int8Matrix::from_columns(std::iter::repeat_n(&column[..], columns), depth, kernel);
+            let mut left = Int8Rows::default();
             left.clear(depth);
             (0..rows).for_each(|_| left.push_bytes(1.0, 0.0).fill(7));
             let seconds = time(|| Ok(matrix.multiply(&mut left)?.row(0).next()))?;
@@ -37,7 +36,8 @@ fn main() -> Result<()> {
         }
     }
 
-    let (photo, limits) = (include_bytes!("../examples/hopper.jpg"), Limits::default());
+    let photo = include_bytes!("../examples/hopper.jpg");
+    let limits = Limits::default();
     let keypoints: Vec<_> = serde_json::from_str(include_str!("../examples/hopper.json"))?;
     for (kind, side) in [(BackboneKind::Dinov2Small, 224), (BackboneKind::Vgg16, 256)] {
         let scene = Scene::new(&Photo::open(photo, &limits)?, &keypoints, None, side, &limits)?;

@@ -4,13 +4,13 @@ use candle_core::{DType, Device, Result};
 
 use super::Int8Kernel;
 
-/// What a user asks for. The head always runs in f32.
+/// The arithmetic of a model's backbone. The head always runs in f32.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Precision {
-    /// int8 on the CPU; on a GPU, f32 in candle's own operations.
+    /// int8 on the CPU, and f32 on a GPU.
     #[default]
     Auto,
-    /// The reference.
+    /// Single precision everywhere: the reference that the others are checked against.
     F32,
     /// A GPU's fast path: tensor cores, fused kernels and CUDA graphs. Run `edsgm-train check` before relying on it.
     F16,
@@ -29,12 +29,14 @@ impl std::str::FromStr for Precision {
     }
 }
 
+/// What a [`Precision`] comes to on one device.
 #[derive(Clone)]
 pub enum Arithmetic {
     F32,
     Int8(Int8Kernel),
-    /// In candle's own operations: the twin of the next.
+    /// Half precision in candle's own operations. It lets the CPU test what tensor cores compute.
     F16,
+    /// Half precision through cuBLASLt and cuDNN.
     #[cfg(feature = "cuda")]
     TensorCores(std::sync::Arc<super::cuda::Libraries>),
 }

@@ -23,14 +23,14 @@ impl Conv3x3 {
         Self { pool_first: true, ..self }
     }
 
-    /// `[batch, height, width, in] → [batch, height, width, out]`, both sides halved after a pool.
+    /// `[batch, height, width, in] → [batch, height, width, out]`, with height and width halved by a pool.
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
         if let Weights::Int8(layer) = &self.layer.0 {
             let op = cpu::Int8Conv { layer, pool_first: self.pool_first };
             return x.contiguous()?.apply_op1_no_bwd(&op);
         }
         let x = if self.pool_first { max_pool(x)? } else { x.clone() };
-        // Tensor cores want the channels in eights.
+        // Tensor cores need a multiple of eight channels.
         #[cfg(feature = "cudnn")]
         if let Weights::TensorCores { weight, bias, libraries, .. } = &self.layer.0
             && x.dim(3)? % 8 == 0
@@ -42,7 +42,7 @@ impl Conv3x3 {
     }
 }
 
-/// `[batch, height, width, channels] → [pixels, 9 × channels]`.
+/// im2col: `[batch, height, width, channels] → [pixels, 9 × channels]`.
 fn patches(x: &Tensor) -> Result<Tensor> {
     if is_cpu_f32(x) {
         x.contiguous()?.apply_op1(cpu::Patches)
@@ -53,12 +53,14 @@ fn patches(x: &Tensor) -> Result<Tensor> {
 
 /// Joins each pixel's channels to those of the pixels before and after it along `axis`.
 fn with_neighbours(x: &Tensor, axis: usize) -> Result<Tensor> {
-    let (padded, length) = (x.pad_with_zeros(axis, 1, 1)?, x.dim(axis)?);
+    let padded = x.pad_with_zeros(axis, 1, 1)?;
+    let length = x.dim(axis)?;
     let shifted = (0..3).map(|shift| padded.narrow(axis, shift, length)?.contiguous());
     Tensor::cat(&shifted.collect::<Result<Vec<_>>>()?, 3)
 }
 
-/// candle's `max_pool2d` passes back a quarter of the gradient; `maximum` passes back all of it.
+/// A 2 × 2 max pool, written with elementwise maxima because candle's `max_pool2d` passes back only a
+/// quarter of the gradient.
 fn max_pool(x: &Tensor) -> Result<Tensor> {
     let (batch, height, width, channels) = x.dims4()?;
     let halve = |x: &Tensor, run: usize| {
@@ -80,7 +82,8 @@ mod tests {
             [(2, 2, 3, false), (6, 70, 3, false), (12, 20, 16, true)]
         {
             let x = random(1, (2, height, width, channels));
-            let (weight, bias) = (random(2, (10, channels, 3, 3)), random(3, 10));
+            let weight = random(2, (10, channels, 3, 3));
+            let bias = random(3, 10);
             let planes = x.permute((0, 3, 1, 2))?.contiguous()?;
             let planes = if pool { planes.max_pool2d(2)? } else { planes };
             let expected = planes.conv2d(&weight, 1, 1, 1, 1)?.permute((0, 2, 3, 1))?;
@@ -96,7 +99,7 @@ mod tests {
     }
 
     #[test]
-    fn patches_agree_with_their_plain_twin() -> Result<()> {
+    fn patches_agree_with_their_plain_form() -> Result<()> {
         for shape in [(1, 1, 1, 2), (2, 3, 5, 4)] {
             assert_f32_agrees_with_f64(&[random(1, shape)], 1e-6, |x| patches(&x[0]))?;
         }

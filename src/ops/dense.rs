@@ -68,8 +68,9 @@ impl Dense {
         }))
     }
 
-    /// Leaves some inputs unquantised, because they grow so large that the rest would get few of the
-    /// 256 levels. `weight` is the one that the layer was made from.
+    /// Keeps some input channels in f32. Such outlier channels grow so large that, if they were
+    /// quantised, the other channels would get few of the 256 levels. `weight` must be the matrix that
+    /// the layer was made from.
     pub fn with_exact_inputs(mut self, inputs: &[usize], weight: &Tensor) -> Result<Self> {
         if let Weights::Int8(layer) = &mut self.0 {
             layer.keep_exact(inputs, weight)?;
@@ -98,7 +99,8 @@ impl Dense {
     }
 }
 
-/// `residual + layers(norm(x))`. In int8, a few rows at a time go through all of it while in cache.
+/// `residual + layers(norm(x))`. In int8 this is one fused kernel, which takes a few rows at a time
+/// through every step while they are in cache.
 pub struct DenseChain<'a> {
     pub norm: Option<&'a LayerNorm>,
     pub layers: &'a [&'a Dense],
@@ -134,7 +136,8 @@ mod tests {
     fn int8_chain_agrees_with_f32() -> Result<()> {
         for (rows, width, hidden) in [(1, 4, 3), (7, 30, 65), (131, 384, 200)] {
             let norm = LayerNorm { weight: random(1, width), bias: random(2, width) };
-            let (x, residual) = (random(3, (2, rows, width)), random(4, (2, rows, 9)));
+            let x = random(3, (2, rows, width));
+            let residual = random(4, (2, rows, 9));
             let run = |activation, int8: Option<Int8Kernel>| {
                 let first = Dense::new(
                     random(5, (hidden, width)),

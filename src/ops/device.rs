@@ -8,10 +8,10 @@ use rayon::prelude::*;
 use super::Precision;
 use crate::{Error, Result};
 
-/// The device that a user asks for.
+/// The device that a model runs on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DeviceChoice {
-    /// The first GPU if this build and this machine have one, else the CPU.
+    /// The first GPU if this build and this machine can use one, and otherwise the CPU.
     #[default]
     Auto,
     /// The CPU, even if there is a GPU.

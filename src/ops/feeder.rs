@@ -1,15 +1,19 @@
-//! Taking photos to the device and through a network's trunk.
+//! Uploading photos to the device, and running the part of a backbone that needs no keypoints.
 
 use candle_core::{Device, Result, Tensor};
 
 use super::Arithmetic;
 
-/// From `[photos, bytes]` to feature maps, each with the photo as its first dimension. What it does
-/// must depend on nothing but the number of photos.
+/// The part of a backbone that needs no keypoints: from pixels, `[photos, bytes]`, to feature maps whose
+/// first dimension is the photo. So that a CUDA graph can record it, the operations that it launches
+/// must depend only on the number of photos.
 pub type Trunk<'a> = &'a dyn Fn(&Tensor) -> Result<Vec<Tensor>>;
 
+/// How photos reach a [`Trunk`].
 pub enum Feeder {
+    /// By an ordinary copy to the device.
     Plain(Device),
+    /// Through pinned memory, and into a recorded CUDA graph.
     #[cfg(feature = "cuda")]
     Replay(std::sync::Mutex<super::cuda::Replay>),
 }

@@ -28,13 +28,13 @@ mod tests {
     use crate::ops::testing::{assert_f32_agrees_with_f64, random};
 
     #[test]
-    fn ln_agrees_with_its_plain_twin() -> Result<()> {
+    fn ln_agrees_with_its_plain_form() -> Result<()> {
         let x = (random(1, (7, 300)) * 20.0)?.exp()?;
         assert_f32_agrees_with_f64(&[x], 1e-5, |x| ln(&x[0], 1e-9))
     }
 
     #[test]
-    fn adding_rows_and_columns_agrees_with_its_plain_twin() -> Result<()> {
+    fn adding_rows_and_columns_agrees_with_its_plain_form() -> Result<()> {
         let inputs = [random(1, (2, 3, 5, 20)), random(2, (2, 3, 20)), random(3, (2, 5, 20))];
         assert_f32_agrees_with_f64(&inputs, 1e-5, |x| add_rows_and_columns(&x[0], &x[1], &x[2]))
     }

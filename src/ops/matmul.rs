@@ -1,8 +1,8 @@
 //! Differentiable f32 matrix products.
 //!
 //! On the CPU these call the same `gemm` crate as candle. They exist because candle counts the
-//! machine's cores at every product, ignoring container quotas, and computes gradients that nobody
-//! needs; together that costs more than the head's small products themselves.
+//! machine's cores at every product, ignoring container quotas, and computes gradients even for
+//! constants. Together those cost more than the head's small products themselves.
 
 use candle_core::{D, Result, Tensor};
 
@@ -58,7 +58,7 @@ mod tests {
     }
 
     #[test]
-    fn linear_agrees_with_its_plain_twin() -> Result<()> {
+    fn linear_agrees_with_its_plain_form() -> Result<()> {
         for activation in [Activation::None, Activation::Relu, Activation::Gelu] {
             let inputs = [random(1, (20, 9)), random(2, (7, 20)), random(3, 7)];
             assert_f32_agrees_with_f64(&inputs, 1e-5, |x| {

@@ -1,5 +1,6 @@
-//! Tensor operations. Each has a plain form in candle's own operations, which is differentiable and
-//! runs on any device, and picks a fused kernel from `cpu` or `cuda` where one applies.
+//! Tensor operations. Each has a plain form, written in candle's own operations, which is
+//! differentiable and runs on any device. Where a fused kernel in `cpu` or `cuda` applies, the
+//! operation uses that kernel, and tests compare it with the plain form.
 
 mod arithmetic;
 mod attention;
@@ -33,7 +34,7 @@ pub use matmul::{linear, matmul};
 pub use norm::{LayerNorm, softmax, standardise, unit_length};
 pub use sinkhorn::{Marginals, fused_sinkhorn, sinkhorn};
 
-/// Whether `tensor` is something that the CPU kernels can read.
+/// Whether the CPU kernels can read `tensor`.
 fn is_cpu_f32(tensor: &candle_core::Tensor) -> bool {
     tensor.device().is_cpu() && tensor.dtype() == candle_core::DType::F32
 }
@@ -46,7 +47,7 @@ pub(crate) mod testing {
         super::random(seed, shape).unwrap()
     }
 
-    /// Runs `op` in f32, where the CPU kernels apply, and in f64, where their plain twins do.
+    /// Runs `op` in f32, where the CPU kernels apply, and in f64, where the plain forms do.
     /// Compares the results, and the gradients of all inputs.
     pub fn assert_f32_agrees_with_f64(
         inputs: &[Tensor],

@@ -69,7 +69,7 @@ mod tests {
     use crate::ops::testing::{assert_f32_agrees_with_f64, random};
 
     #[test]
-    fn standardise_agrees_with_its_plain_twin() -> Result<()> {
+    fn standardise_agrees_with_its_plain_form() -> Result<()> {
         for width in [3, 16, 100] {
             assert_f32_agrees_with_f64(&[(random(1, (2, 5, width)) + 3.0)?], 1e-4, |x| {
                 standardise(&x[0])

@@ -7,16 +7,18 @@ use super::{cpu, is_cpu_f32};
 /// What each pair's rows and columns must sum to.
 #[derive(Clone, Debug)]
 pub struct Marginals {
-    /// Each pair's real rows and columns, with rows ≤ columns. The rest is padding.
+    /// Each pair's numbers of rows and columns, with rows ≤ columns. The rest of its matrix is padding.
     pub counts: Vec<[usize; 2]>,
-    /// Off, dummy rows pad the matrix square, so every row finds a column. On, each row and column
-    /// has a spare cell of score 0, which takes the mass of having no partner.
+    /// If false, dummy rows make the matrix square, so that every real row is matched. If true, each
+    /// row and each column has a dustbin: an extra cell of score 0, which takes the probability of
+    /// having no match.
     pub allow_unmatched: bool,
 }
 
 impl Marginals {
     pub(super) fn check(&self, scores: &Shape) -> Result<()> {
-        let ((batch, rows, columns), counts) = (scores.dims3()?, &self.counts);
+        let (batch, rows, columns) = scores.dims3()?;
+        let counts = &self.counts;
         let fits = |&[n1, n2]: &[usize; 2]| (1..=rows.min(n2)).contains(&n1) && n2 <= columns;
         if counts.len() != batch || !counts.iter().all(fits) {
             bail!("counts {counts:?} do not fit scores {scores:?}");
@@ -24,8 +26,9 @@ impl Marginals {
         Ok(())
     }
 
-    /// The log of the columns' first scale. With spare cells, starting from one would take a sure cell
-    /// only to t / (t + 1) in t steps; the limit is the same.
+    /// The logarithm of the scale that the columns start with. It changes the speed of convergence and
+    /// not the limit. With dustbins and a first scale of one, t steps would bring a certain match only
+    /// to t / (t + 1).
     pub(super) fn first_column_scale(&self) -> f32 {
         if self.allow_unmatched { -4.0 } else { 0.0 }
     }
@@ -41,7 +44,7 @@ pub fn sinkhorn(scores: &Tensor, marginals: &Marginals, steps: usize) -> Result<
     }
 }
 
-/// [`sinkhorn`] with no gradient. On a GPU, a matrix that one block can take is done in one launch.
+/// [`sinkhorn`] with no gradient. On a GPU, matrices that fit one thread block take a single launch.
 pub fn fused_sinkhorn(scores: &Tensor, marginals: &Marginals, steps: usize) -> Result<Tensor> {
     #[cfg(feature = "cuda")]
     if scores.device().is_cuda() && scores.dim(2)? <= super::cuda::MOST_NODES {
@@ -50,8 +53,10 @@ pub fn fused_sinkhorn(scores: &Tensor, marginals: &Marginals, steps: usize) -> R
     sinkhorn(scores, marginals, steps)
 }
 
-/// In the log domain. The identical dummy rows are held as one row with their joint mass.
+/// Sinkhorn in the log domain, where `f` and `g` are the logarithms of the rows' and the columns'
+/// scales. The dummy rows are all the same, so one row with their total mass stands for them.
 fn plain_sinkhorn(scores: &Tensor, marginals: &Marginals, steps: usize) -> Result<Tensor> {
+    /// The score of a cell that does not exist.
     const ABSENT: f64 = -1e30;
     let (batch, rows, columns) = scores.dims3()?;
     let per_pair = |length: usize, value: &dyn Fn([usize; 2], usize) -> f64| {
@@ -66,20 +71,20 @@ fn plain_sinkhorn(scores: &Tensor, marginals: &Marginals, steps: usize) -> Resul
     let scores = real.where_cond(scores, &(scores.zeros_like()? + ABSENT)?)?;
     let dummy_mass = per_pair(1, &|[n1, n2], _| ((n2 - n1) as f64).ln().max(ABSENT))?;
     let allow_unmatched = marginals.allow_unmatched;
-    let spare_column = (dummy_mass.zeros_like()? + if allow_unmatched { 0.0 } else { ABSENT })?;
+    let dustbin_column = (dummy_mass.zeros_like()? + if allow_unmatched { 0.0 } else { ABSENT })?;
 
-    let (mut f, mut g) =
-        (real_rows.zeros_like()?, (&real_columns * f64::from(marginals.first_column_scale()))?);
+    let mut f = real_rows.zeros_like()?;
+    let mut g = (&real_columns * f64::from(marginals.first_column_scale()))?;
     for _ in 0..steps {
-        let row_sums = log_sum_exp(&scores.broadcast_add(&g)?, &spare_column, D::Minus1)?;
+        let row_sums = log_sum_exp(&scores.broadcast_add(&g)?, &dustbin_column, D::Minus1)?;
         f = (row_sums.neg()? * &real_rows)?;
-        let spare_row = if allow_unmatched {
-            spare_column.clone()
+        let last_row = if allow_unmatched {
+            dustbin_column.clone()
         } else {
             let dummy_row = (&g + real_columns.affine(-ABSENT, ABSENT)?)?;
-            (&dummy_mass - log_sum_exp(&dummy_row, &spare_column, D::Minus1)?)?
+            (&dummy_mass - log_sum_exp(&dummy_row, &dustbin_column, D::Minus1)?)?
         };
-        let column_sums = log_sum_exp(&scores.broadcast_add(&f)?, &spare_row, D::Minus2)?;
+        let column_sums = log_sum_exp(&scores.broadcast_add(&f)?, &last_row, D::Minus2)?;
         g = (column_sums.neg()? * &real_columns)?;
     }
     scores.broadcast_add(&f)?.broadcast_add(&g)?.exp()
@@ -102,7 +107,7 @@ mod tests {
     }
 
     #[test]
-    fn kernel_agrees_with_its_plain_twin_in_values_and_gradients() -> Result<()> {
+    fn kernel_agrees_with_its_plain_form_in_values_and_gradients() -> Result<()> {
         for (allow_unmatched, spread) in [(false, 2.0), (true, 2.0), (false, 30.0), (true, 30.0)] {
             let scores = (random(1, (5, 6, 21)) * spread)?;
             assert_f32_agrees_with_f64(&[scores], 1e-3, |x| {
@@ -126,7 +131,7 @@ mod tests {
     }
 
     #[test]
-    fn a_sure_cell_is_near_one_despite_its_spare_cells() -> Result<()> {
+    fn a_certain_match_is_near_one_despite_its_dustbins() -> Result<()> {
         let scores = Tensor::new(&[[[12f32, -12.0], [-12.0, -12.0]]], &candle_core::Device::Cpu)?;
         let cells =
             sinkhorn(&scores, &Marginals { counts: vec![[2, 2]], allow_unmatched: true }, 10)?

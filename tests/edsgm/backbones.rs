@@ -36,10 +36,8 @@ fn scene(side: u32) -> Scene {
 #[test]
 fn features_agree_with_timm_and_transformers() -> anyhow::Result<()> {
     for (kind, name, side) in BACKBONES {
-        let (scene, vb) = (
-            scene(side),
-            BackboneWeights::open(kind, None, &HashMap::new())?.builder(&Device::Cpu),
-        );
+        let scene = scene(side);
+        let vb = BackboneWeights::open(kind, None, &HashMap::new())?.builder(&Device::Cpu);
         let order =
             Tensor::from_iter(scene.graph.order.iter().map(|&index| index as u32), &Device::Cpu)?;
         let expected = reference()[name].index_select(&order, 0)?;
@@ -67,7 +65,8 @@ fn features_agree_with_timm_and_transformers() -> anyhow::Result<()> {
 /// A plain background drives two inputs of DINOv2's first MLP to hundreds of times the rest.
 #[test]
 fn int8_holds_on_a_plain_background() -> anyhow::Result<()> {
-    let (kind, mut scene) = (BackboneKind::Dinov2Small, scene(224));
+    let kind = BackboneKind::Dinov2Small;
+    let mut scene = scene(224);
     scene
         .pixels
         .enumerate_pixels_mut()
@@ -89,8 +88,8 @@ fn int8_holds_on_a_plain_background() -> anyhow::Result<()> {
 #[test]
 fn every_backbone_weight_gets_its_true_gradient() -> anyhow::Result<()> {
     for (kind, name, _) in BACKBONES {
-        let (side, published) =
-            (2 * kind.stride(), BackboneWeights::open(kind, None, &HashMap::new())?);
+        let side = 2 * kind.stride();
+        let published = BackboneWeights::open(kind, None, &HashMap::new())?;
         let mut backbone = Backbone::new(
             kind,
             side,
@@ -98,8 +97,8 @@ fn every_backbone_weight_gets_its_true_gradient() -> anyhow::Result<()> {
             Some(Int8Kernel::best()).into(),
         )?;
         let parameters = Parameters::new(HashMap::new(), Some(published), 0);
-        let (scene, vb) =
-            (scene(side), parameters.builder(DType::F32, &Device::Cpu).pp("backbone"));
+        let scene = scene(side);
+        let vb = parameters.builder(DType::F32, &Device::Cpu).pp("backbone");
         let mut loss = || {
             backbone.reload_last(kind.layers(), &vb)?;
             (&backbone.features(&[&scene])?[0] * &reference()[name])?.sum_all()
@@ -125,7 +124,8 @@ fn every_backbone_weight_gets_its_true_gradient() -> anyhow::Result<()> {
             {
                 continue;
             }
-            let (start, step) = (weight.detach().copy()?, 1e-4 / slope);
+            let start = weight.detach().copy()?;
+            let step = 1e-4 / slope;
             let mut at = |step: f64| -> anyhow::Result<f64> {
                 weight.set(&(&start + &gradient * (step / slope))?)?;
                 Ok(loss()?.to_scalar::<f32>()?.into())

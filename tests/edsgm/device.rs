@@ -13,7 +13,8 @@ use crate::harness::{Run, repository};
 #[test]
 fn the_cuda_sinkhorn_kernel_agrees_with_the_cpus() -> anyhow::Result<()> {
     let folder = tempfile::tempdir()?;
-    let (program, input) = (folder.path().join("block"), folder.path().join("input"));
+    let program = folder.path().join("block");
+    let input = folder.path().join("input");
     Command::new("cc")
         .arg(repository("tests/edsgm/sinkhorn_block.c"))
         .args(["-O1", "-pthread", "-lm"])
@@ -22,7 +23,8 @@ fn the_cuda_sinkhorn_kernel_agrees_with_the_cpus() -> anyhow::Result<()> {
     for (allow_unmatched, rows, columns) in
         [(false, 6, 21), (true, 6, 21), (false, 256, 256), (true, 250, 256)]
     {
-        let (counts, mut rng) = (vec![[1, 1], [5, 5], [3, 20], [rows, columns]], rng(0));
+        let counts = vec![[1, 1], [5, 5], [3, 20], [rows, columns]];
+        let mut rng = rng(0);
         let scores = Vec::from_iter(
             (0..counts.len() * rows * columns).map(|_| rng.random_range(-20f32..20.0)),
         );

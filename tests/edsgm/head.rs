@@ -24,10 +24,8 @@ fn cases() -> Vec<Case> {
 
 /// The script's `noise`.
 fn noise(name: &str, shape: impl Into<Shape>) -> Result<Tensor> {
-    let (shape, seed) = (
-        shape.into(),
-        name.bytes().zip(1..).map(|(byte, place)| place * u64::from(byte)).sum::<u64>(),
-    );
+    let shape = shape.into();
+    let seed = name.bytes().zip(1..).map(|(byte, place)| place * u64::from(byte)).sum::<u64>();
     let values = (seed..)
         .take(shape.elem_count())
         .map(|index| ((index * index * 31 + index * 7919) % 2003) as f64 / 1001.0 - 1.0);
@@ -120,7 +118,8 @@ fn every_weight_gets_a_gradient_that_matches_finite_differences() -> Result<()> 
                 rows,
             )
         };
-        let (gradients, by_round) = (loss(false)?.backward()?, loss(true)?.backward()?);
+        let gradients = loss(false)?.backward()?;
+        let by_round = loss(true)?.backward()?;
         for (name, weight) in
             built.parameters.variables().into_iter().chain([("features".to_owned(), features)])
         {
@@ -130,7 +129,8 @@ fn every_weight_gets_a_gradient_that_matches_finite_differences() -> Result<()> 
             );
             let gradient =
                 gradients.get(&weight).unwrap_or_else(|| panic!("{name} got no gradient"));
-            let (start, direction) = (weight.detach().copy()?, noise("direction", weight.shape())?);
+            let start = weight.detach().copy()?;
+            let direction = noise("direction", weight.shape())?;
             let slope = (gradient * &direction)?.sum_all()?.to_scalar::<f64>()?;
             let at = |step: f64| -> Result<f64> {
                 weight.set(&(&start + &direction * step)?)?;

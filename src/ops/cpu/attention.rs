@@ -20,8 +20,10 @@ struct Head {
 }
 
 impl Int8Attention {
+    /// Quantises one head's part of a photo's `[tokens, 2 × width]` keys and values.
     fn pack(&self, keys_values: &[f32], width: usize, head: usize) -> Head {
-        let (size, tokens) = (width / self.heads, keys_values.len() / (2 * width));
+        let size = width / self.heads;
+        let tokens = keys_values.len() / (2 * width);
         let part = |start: usize| {
             keys_values.chunks_exact(2 * width).map(move |token| &token[start..start + size])
         };
@@ -38,12 +40,15 @@ impl Int8Attention {
     }
 }
 
+/// Attention for a few query rows, over all heads.
 fn attend(queries: &[f32], heads: &[Head], out: &mut [f32], scratch: &mut Scratch) -> Result<()> {
     let Scratch { input, next, row } = scratch;
     vectorised!(simd => {
         for (h, Head { keys, values }) in heads.iter().enumerate() {
-            let (size, scores) = (keys.depth(), room_for(row, keys.columns()));
-            let (width, temperature) = (size * heads.len(), (size as f32).sqrt().recip());
+            let size = keys.depth();
+            let scores = room_for(row, keys.columns());
+            let width = size * heads.len();
+            let temperature = (size as f32).sqrt().recip();
             input.clear(size);
             for query in queries.chunks_exact(width) {
                 input.push(simd, &query[h * size..][..size]);
@@ -54,6 +59,7 @@ fn attend(queries: &[f32], heads: &[Head], out: &mut [f32], scratch: &mut Scratc
                 for (score, value) in scores.iter_mut().zip(product.row(r)) {
                     *score = value * temperature;
                 }
+                // With this shift the largest weight is 255, so the weights fill a byte's range.
                 let peak = simd::range(simd, scores).1 - 255f32.ln();
                 for score in scores.iter_mut() {
                     *score = exp(*score - peak);
@@ -86,7 +92,8 @@ impl CustomOp2 for Int8Attention {
         keys_values: &CpuStorage,
         kv_layout: &Layout,
     ) -> Result<(CpuStorage, Shape)> {
-        let ((batch, count, width), tokens) = (layout.shape().dims3()?, kv_layout.shape().dim(1)?);
+        let (batch, count, width) = layout.shape().dims3()?;
+        let tokens = kv_layout.shape().dim(1)?;
         if kv_layout.dims() != [batch, tokens, 2 * width] {
             bail!(
                 "queries {:?} do not fit keys and values {:?}",

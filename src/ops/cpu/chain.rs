@@ -10,9 +10,14 @@ use super::simd::vectorised;
 use super::{ROWS_PER_TASK, row_length, values};
 use crate::ops::LayerNorm;
 
+/// A layer normalisation's learned values.
+struct Norm {
+    scales: Vec<f32>,
+    shifts: Vec<f32>,
+}
+
 pub struct Int8Chain<'a> {
-    /// The normalisation's scale and shift.
-    norm: Option<(Vec<f32>, Vec<f32>)>,
+    norm: Option<Norm>,
     hidden: Vec<&'a Int8Layer>,
     last: &'a Int8Layer,
 }
@@ -24,7 +29,9 @@ impl<'a> Int8Chain<'a> {
         }
         let Some(last) = layers.pop() else { bail!("a chain needs a layer") };
         let norm = match norm {
-            Some(norm) => Some((norm.weight.to_vec1()?, norm.bias.to_vec1()?)),
+            Some(norm) => {
+                Some(Norm { scales: norm.weight.to_vec1()?, shifts: norm.bias.to_vec1()? })
+            }
             None => None,
         };
         Ok(Self { norm, hidden: layers, last })
@@ -44,7 +51,9 @@ impl<'a> Int8Chain<'a> {
         layout: &Layout,
         residual: Option<&[f32]>,
     ) -> Result<(CpuStorage, Shape)> {
-        let (x, depth, width) = (values(x, layout)?, self.depth(), self.last.matrix.columns());
+        let x = values(x, layout)?;
+        let depth = self.depth();
+        let width = self.last.matrix.columns();
         let length = x.len() / depth * width;
         if row_length(layout)? != depth || residual.is_some_and(|r| r.len() != length) {
             bail!("a {depth} × {width} chain cannot take {:?} and its residual", layout.shape());
@@ -69,12 +78,16 @@ impl<'a> Int8Chain<'a> {
         scratch: &mut Scratch,
     ) -> Result<()> {
         let Scratch { input, next, row } = scratch;
-        let (depth, width) = (self.depth(), self.last.matrix.columns());
-        let (first, mut exact, mut bias) = (self.first(), Vec::new(), Vec::new());
+        let depth = self.depth();
+        let width = self.last.matrix.columns();
+        let first = self.first();
+        // The values of the first layer's f32 inputs, row after row.
+        let mut exact = Vec::new();
+        let mut bias = Vec::new();
         vectorised!(simd => {
             input.clear(depth);
             for x in x.chunks_exact(depth) {
-                let Some((scales, shifts)) = &self.norm else {
+                let Some(Norm { scales, shifts }) = &self.norm else {
                     input.push(simd, x);
                     continue;
                 };

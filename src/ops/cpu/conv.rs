@@ -12,7 +12,7 @@ pub struct Int8Conv<'a> {
     pub pool_first: bool,
 }
 
-/// One photo's map in bytes, with a border of zeros: a value is `scale × (byte − zero)`.
+/// One photo's quantised feature map, padded with zeros. A value is `scale × (byte − zero)`.
 struct ByteMap {
     bytes: Vec<u8>,
     scale: f32,
@@ -20,13 +20,15 @@ struct ByteMap {
 }
 
 impl ByteMap {
-    /// Quantises `map`, keeping the largest of each `step × step` block. `width` counts blocks.
+    /// Quantises `map`, with a max pool over `step × step` blocks. `width` is the width after the pool.
     fn new(map: &[f32], width: usize, channels: usize, step: usize) -> Self {
-        let (line, padded_line) = (width * step * channels, (width + 2) * channels);
+        let line = width * step * channels;
+        let padded_line = (width + 2) * channels;
         let (low, high) = vectorised!(simd => simd::range(simd, map));
         // One level is held back, so that rounding `zero` cannot push a byte past 255.
         let scale = (high.max(0.0) - low.min(0.0)).max(1e-20) / 254.0;
-        let (inverse, zero) = (scale.recip(), (-low.min(0.0) / scale).ceil());
+        let inverse = scale.recip();
+        let zero = (-low.min(0.0) / scale).ceil();
         let mut bytes = vec![zero as u8; (map.len() / line / step + 2) * padded_line];
         let lines = bytes[padded_line..]
             .par_chunks_exact_mut(padded_line)
@@ -35,7 +37,8 @@ impl ByteMap {
             let out = &mut out[channels..][..width * channels];
             out.fill(0);
             vectorised!(_ => for line in lines.chunks_exact(line) {
-                for (out, block) in out.chunks_exact_mut(channels).zip(line.chunks_exact(step * channels)) {
+                let blocks = line.chunks_exact(step * channels);
+                for (out, block) in out.chunks_exact_mut(channels).zip(blocks) {
                     for pixel in block.chunks_exact(channels) {
                         for (byte, value) in out.iter_mut().zip(pixel) {
                             *byte = nearest_byte(value.mul_add(inverse, zero)).max(*byte);
@@ -49,7 +52,7 @@ impl ByteMap {
 }
 
 impl Int8Conv<'_> {
-    /// Fills `out`, a run of pixels from `first` on, of a map `width` wide.
+    /// Fills `out` with consecutive output pixels, from pixel number `first` of a map `width` pixels wide.
     fn convolve(
         &self,
         map: &ByteMap,
@@ -83,12 +86,14 @@ impl CustomOp1 for Int8Conv<'_> {
 
     fn cpu_fwd(&self, x: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
         let (batch, height, width, channels) = layout.shape().dims4()?;
-        let (step, columns) = (1 + usize::from(self.pool_first), self.layer.matrix.columns());
+        let step = 1 + usize::from(self.pool_first);
+        let columns = self.layer.matrix.columns();
         if 9 * channels != self.layer.matrix.depth() || height % step != 0 || width % step != 0 {
             bail!("this convolution cannot take {:?}", layout.shape());
         }
         let maps = values(x, layout)?.chunks_exact(height * width * channels);
-        let (height, width) = (height / step, width / step);
+        let height = height / step;
+        let width = width / step;
         let mut out = vec![0.0; batch * height * width * columns];
         for (map, out) in maps.zip(out.chunks_exact_mut(height * width * columns)) {
             let map = ByteMap::new(map, width, channels, step);

@@ -17,7 +17,8 @@ impl CustomOp1 for Ln {
     }
 
     fn cpu_fwd(&self, x: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
-        let (mut out, offset) = (values(x, layout)?.to_vec(), self.offset as f32);
+        let mut out = values(x, layout)?.to_vec();
+        let offset = self.offset as f32;
         vectorised!(_ => for x in &mut out {
             *x = simd::ln(*x + offset);
         });
@@ -51,7 +52,8 @@ impl CustomOp3 for AddRowsAndColumns {
         {
             bail!("rows and columns do not fit cells {:?}", layout.shape());
         }
-        let (rows, columns) = (values(rows, rows_layout)?, values(columns, columns_layout)?);
+        let rows = values(rows, rows_layout)?;
+        let columns = values(columns, columns_layout)?;
         let mut out = values(cells, layout)?.to_vec();
         let lines = out.chunks_exact_mut(width * length).zip(rows.chunks_exact(length));
         vectorised!(_ => for (index, (line, row)) in lines.enumerate() {
@@ -80,14 +82,16 @@ impl CustomOp3 for AddRowsAndColumns {
     }
 }
 
-/// `[.., rows, columns] → [.., 1, columns]`. candle's sum divides indices for every element.
+/// `[.., rows, columns] → [.., 1, columns]`, as a product with ones. candle's own sum over an inner
+/// dimension is slow, because it divides an index for every element.
 pub(super) fn sum_rows(x: &Tensor) -> Result<Tensor> {
-    let (leading, rows) = (&x.dims()[..x.rank() - 2], x.dims()[x.rank() - 2]);
+    let leading = &x.dims()[..x.rank() - 2];
+    let rows = x.dims()[x.rank() - 2];
     let ones = Tensor::ones((1, rows), x.dtype(), x.device())?;
     ones.broadcast_left(leading)?.apply_op2_no_bwd(x, &Matmul)
 }
 
-/// The gradient before a ReLU whose result was `y`.
+/// The gradient of a ReLU's input, from that of its output `y`.
 pub(super) fn relu_gradient(gradient: &Tensor, y: &Tensor) -> Result<Tensor> {
     gradient.contiguous()?.apply_op2_no_bwd(y, &WherePositive)
 }

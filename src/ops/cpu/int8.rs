@@ -1,5 +1,5 @@
-//! Quantised operands and their product: unsigned rows with a scale and an offset each, times a
-//! signed matrix with a scale for each column.
+//! Quantised operands and their product. The left operand is rows of unsigned bytes, each row with a
+//! scale and an offset. The right is a matrix of signed bytes, each column with a scale.
 
 use candle_core::{Error, Result};
 use fearless_simd::Simd;
@@ -24,7 +24,7 @@ pub enum Int8Kernel {
 }
 
 impl Int8Kernel {
-    /// The kernels that this CPU can run, the one to use first.
+    /// The kernels that this CPU can run, fastest first.
     pub fn available() -> Vec<Self> {
         let kernels = [
             #[cfg(target_arch = "x86_64")]
@@ -40,7 +40,7 @@ impl Int8Kernel {
         Self::available()[0]
     }
 
-    /// The value of one unit of a column's quantised weights.
+    /// A column's quantisation step: the value of one unit of its quantised weights.
     #[inline(always)]
     fn step<S: Simd>(self, simd: S, column: &[f32], may_saturate: bool) -> f32 {
         #[cfg(target_arch = "x86_64")]
@@ -52,7 +52,7 @@ impl Int8Kernel {
     }
 }
 
-/// Rows and columns are padded to a multiple of this depth, which every kernel's step divides.
+/// Rows and columns are padded to a multiple of this depth, which suits every kernel.
 const DEPTH_STEP: usize = 16;
 
 type Portable = GemmExecutor<u8, i8, i32>;
@@ -73,17 +73,19 @@ pub struct Int8Matrix {
 }
 
 impl Int8Matrix {
-    /// From columns that each lie contiguous in memory.
+    /// Quantises and packs `columns`, each of `depth` values.
     pub fn from_columns<'a>(
         columns: impl ExactSizeIterator<Item = &'a [f32]>,
         depth: usize,
         kernel: Int8Kernel,
     ) -> Self {
-        let (count, padded) = (columns.len(), depth.next_multiple_of(DEPTH_STEP));
-        // Without VNNI, x86 adds two products in 16 bits, which 7-bit weights fit.
+        let count = columns.len();
+        let padded = depth.next_multiple_of(DEPTH_STEP);
+        // Without VNNI, x86 adds two products in 16 bits, which would overflow unless weights have 7 bits.
         let may_saturate = kernel == Int8Kernel::Portable && Portable::new().may_saturate();
         let mut bytes = vec![0i8; count * padded];
-        let (mut scales, mut totals) = (vec![0.0; count], vec![0.0; count]);
+        let mut scales = vec![0.0; count];
+        let mut totals = vec![0.0; count];
         let packed = vectorised!(simd => {
             for (c, (column, out)) in columns.zip(bytes.chunks_exact_mut(padded)).enumerate() {
                 scales[c] = kernel.step(simd, column, may_saturate);
@@ -119,7 +121,8 @@ impl Int8Matrix {
 
     /// Multiplies `rows` by this matrix. The result borrows their scratch space.
     pub fn multiply<'a>(&'a self, rows: &'a mut Int8Rows) -> Result<Product<'a>> {
-        let (count, depth) = (rows.terms.len(), rows.stride);
+        let count = rows.terms.len();
+        let depth = rows.stride;
         let stride = match &self.packed {
             #[cfg(target_arch = "x86_64")]
             Packed::X86(panels, kernel) => {
@@ -135,7 +138,8 @@ impl Int8Matrix {
             Packed::Portable(packed) => {
                 let left = NdTensorView::from_data([count, depth], &rows.bytes[..count * depth]);
                 let sums = room_for(&mut rows.sums, count * self.columns());
-                let (left, right) = (GemmInputA::Unpacked(left), GemmInputB::Packed(packed));
+                let left = GemmInputA::Unpacked(left);
+                let right = GemmInputB::Packed(packed);
                 Portable::new()
                     .gemm(sums, left, right, GemmOptions::default())
                     .map_err(Error::wrap)?;
@@ -146,7 +150,7 @@ impl Int8Matrix {
     }
 }
 
-/// The first `length` items, growing the buffer if need be.
+/// The buffer's first `length` items. The buffer grows if it is shorter.
 pub(super) fn room_for<T: Copy + Default>(buffer: &mut Vec<T>, length: usize) -> &mut [T] {
     if buffer.len() < length {
         buffer.resize(length, T::default());
@@ -154,7 +158,7 @@ pub(super) fn room_for<T: Copy + Default>(buffer: &mut Vec<T>, length: usize) ->
     &mut buffer[..length]
 }
 
-/// The left-hand side of a product, and room for the result. It is reused to spare allocations.
+/// The left-hand side of a product, and room for the result. It is reused to avoid allocations.
 #[derive(Default)]
 pub struct Int8Rows {
     bytes: Vec<u8>,
@@ -171,7 +175,7 @@ impl Int8Rows {
         self.terms.clear();
     }
 
-    /// Adds a row, and gives its bytes to fill. Any padding meets zeros in the matrix.
+    /// Adds a row, and gives its bytes to fill. The padding may hold anything, as it is multiplied by zeros.
     #[inline(always)]
     pub fn push_bytes(&mut self, scale: f32, offset: f32) -> &mut [u8] {
         let start = self.terms.len() * self.stride;
@@ -220,7 +224,7 @@ mod tests {
     #[test]
     fn the_largest_operands_do_not_saturate() -> Result<()> {
         for kernel in Int8Kernel::available() {
-            // The last column's weights round up, which must not carry a 16-bit sum over.
+            // The last column's weights round up, which must not make a 16-bit sum overflow.
             let uneven = std::array::from_fn(|depth| if depth % 4 < 2 { 1.0 } else { 0.0 });
             let columns = [[1.0; 1536], [-1.0; 1536], uneven];
             let matrix = Int8Matrix::from_columns(columns.iter().map(|c| &c[..]), 1536, kernel);

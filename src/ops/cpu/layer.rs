@@ -12,7 +12,7 @@ pub struct Int8Layer {
     pub(super) matrix: Int8Matrix,
     pub(super) bias: Vec<f32>,
     activation: Activation,
-    /// Inputs that stay in f32, each with its weights.
+    /// The input channels that stay in f32: each one's index, and its weight for each output.
     pub(super) exact: Vec<(usize, Vec<f32>)>,
 }
 
@@ -23,12 +23,13 @@ impl Int8Layer {
         activation: Activation,
         kernel: Int8Kernel,
     ) -> Result<Self> {
-        let (depth, weight) = (weight.dim(1)?, weight.flatten_all()?.to_vec1::<f32>()?);
+        let depth = weight.dim(1)?;
+        let weight = weight.flatten_all()?.to_vec1::<f32>()?;
         let matrix = Int8Matrix::from_columns(weight.chunks_exact(depth), depth, kernel);
         Ok(Self { matrix, bias: bias.to_vec1()?, activation, exact: Vec::new() })
     }
 
-    /// `weight` is the one that the layer was made from.
+    /// Keeps `inputs` in f32. `weight` must be the matrix that the layer was made from.
     pub fn keep_exact(&mut self, inputs: &[usize], weight: &Tensor) -> Result<()> {
         for &input in inputs {
             self.exact.push((input, weight.get_on_dim(1, input)?.to_vec1()?));
@@ -36,7 +37,7 @@ impl Int8Layer {
         Ok(())
     }
 
-    /// The bias, plus what the exact inputs add when they have these values.
+    /// The bias, plus the contribution of the f32 inputs when they have these `values`.
     #[inline(always)]
     pub(super) fn bias_with<'a>(&'a self, values: &[f32], room: &'a mut Vec<f32>) -> &'a [f32] {
         if self.exact.is_empty() {
@@ -84,7 +85,8 @@ pub(super) struct Scratch {
 }
 
 impl Scratch {
-    /// The buffers are taken, not borrowed, because rayon may run another task inside this one.
+    /// Lends this thread's buffers to `task`. They are moved out and not borrowed, because rayon may
+    /// run another task on this thread before `task` ends.
     pub fn with<T>(task: impl FnOnce(&mut Self) -> T) -> T {
         thread_local!(static SCRATCH: Cell<Scratch> = Cell::default());
         let mut scratch = SCRATCH.take();

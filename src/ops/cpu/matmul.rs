@@ -6,7 +6,7 @@ use super::fused::{relu_gradient, sum_rows};
 use super::simd::{at_least, vectorised};
 use super::values;
 
-/// Multiply-adds from which a product is worth sharing among threads.
+/// A product with at least this many multiply-adds is shared among threads.
 const PARALLEL_FROM: usize = 1 << 25;
 
 /// Where matrix `index` of a batch starts.
@@ -25,7 +25,8 @@ fn product(
     right: &CpuStorage,
     right_layout: &Layout,
 ) -> Result<(Vec<f32>, Shape)> {
-    let (left, right) = (left.as_slice::<f32>()?, right.as_slice::<f32>()?);
+    let left = left.as_slice::<f32>()?;
+    let right = right.as_slice::<f32>()?;
     let (batch, m, k, n) = match (left_layout.dims(), right_layout.dims()) {
         ([batch @ .., m, k], [other @ .., depth, n])
             if batch == other && k == depth && m * k * n > 0 =>
@@ -36,8 +37,8 @@ fn product(
     };
     let shape = Shape::from([batch, &[m, n]].concat());
     let strides = |layout: &Layout| [1, 0].map(|axis| layout.stride()[batch.len() + axis] as isize);
-    let ([left_column, left_row], [right_column, right_row]) =
-        (strides(left_layout), strides(right_layout));
+    let [left_column, left_row] = strides(left_layout);
+    let [right_column, right_row] = strides(right_layout);
     let threads = if m * k * n < PARALLEL_FROM {
         gemm::Parallelism::None
     } else {
@@ -75,7 +76,7 @@ fn product(
     Ok((out, shape))
 }
 
-/// `left × right`, if `input` is something that a gradient flows to.
+/// `left × right`, which is the gradient of `input`. It is not computed if `input` is a constant.
 fn gradient_for(input: &Tensor, left: &Tensor, right: &Tensor) -> Result<Option<Tensor>> {
     input.track_op().then(|| left.apply_op2_no_bwd(right, &Matmul)).transpose()
 }

@@ -29,7 +29,7 @@ pub(super) use norm::Standardise;
 pub(super) use patches::Patches;
 pub(super) use sinkhorn::Sinkhorn;
 
-/// Rows that one task takes through an int8 kernel: few enough for their sums to stay in L2.
+/// Rows that one task takes through an int8 kernel: few enough for their sums to stay in the L2 cache.
 const ROWS_PER_TASK: usize = 66;
 
 /// The values of a contiguous f32 tensor.

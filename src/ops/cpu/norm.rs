@@ -29,7 +29,8 @@ impl CustomOp1 for Standardise {
     }
 
     fn cpu_fwd(&self, x: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
-        let (x, width) = (values(x, layout)?, row_length(layout)?);
+        let x = values(x, layout)?;
+        let width = row_length(layout)?;
         let mut out = vec![0.0; x.len()];
         vectorised!(simd => for (x, out) in x.chunks_exact(width).zip(out.chunks_exact_mut(width)) {
             standardise_row(simd, x, out);
@@ -56,16 +57,17 @@ impl CustomOp2 for Backward {
         gradient: &CpuStorage,
         gradient_layout: &Layout,
     ) -> Result<(CpuStorage, Shape)> {
-        let (x, gradient, width) =
-            (values(x, layout)?, values(gradient, gradient_layout)?, row_length(layout)?);
+        let x = values(x, layout)?;
+        let gradient = values(gradient, gradient_layout)?;
+        let width = row_length(layout)?;
         let mut out = vec![0.0; x.len()];
         let rows = x.chunks_exact(width).zip(gradient.chunks_exact(width));
         vectorised!(simd => for ((x, gradient), out) in rows.zip(out.chunks_exact_mut(width)) {
             let factor = standardise_row(simd, x, out);
             let mean = sum(simd, gradient) / width as f32;
-            let along = dot(simd, gradient, out) / width as f32;
+            let projection = dot(simd, gradient, out) / width as f32;
             for (y, gradient) in out.iter_mut().zip(gradient) {
-                *y = factor * (gradient - mean - along * *y);
+                *y = factor * (gradient - mean - projection * *y);
             }
         });
         Ok((CpuStorage::F32(out), layout.shape().clone()))

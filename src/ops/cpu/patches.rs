@@ -1,4 +1,5 @@
-//! Each pixel's 3 × 3 neighbourhood as a row, forwards and backwards. In candle's own operations
+//! im2col: each pixel's 3 × 3 neighbourhood as a row, forwards and backwards.
+//! In candle's own operations
 //! the copies take longer than the convolution's product.
 
 use std::ops::Range;
@@ -7,14 +8,16 @@ use candle_core::{CpuStorage, CustomOp1, Layout, Result, Shape, Tensor};
 
 use super::values;
 
-/// Calls `visit` with each run of a map's values, and where that run starts among the patches.
+/// Calls `visit` for each line of each patch, with that line's range in the map and its start among
+/// the patches.
 fn for_each_run(
     [batch, height, width, channels]: [usize; 4],
     mut visit: impl FnMut(Range<usize>, usize),
 ) {
     for line in 0..batch * height {
         for x in 0..width {
-            let (left, right) = (x.saturating_sub(1), width.min(x + 2));
+            let left = x.saturating_sub(1);
+            let right = width.min(x + 2);
             for dy in (0..3).filter(|dy| (1..=height).contains(&(line % height + dy))) {
                 let source = (line + dy - 1) * width;
                 let start = (line * width + x) * 9 + dy * 3 + (left + 1 - x);
@@ -32,8 +35,8 @@ impl CustomOp1 for Patches {
     }
 
     fn cpu_fwd(&self, map: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
-        let (map, (batch, height, width, channels)) =
-            (values(map, layout)?, layout.shape().dims4()?);
+        let map = values(map, layout)?;
+        let (batch, height, width, channels) = layout.shape().dims4()?;
         let mut out = vec![0.0; 9 * map.len()];
         for_each_run([batch, height, width, channels], |run, start| {
             out[start..][..run.len()].copy_from_slice(&map[run])

@@ -35,7 +35,7 @@ pub fn nearest_byte(x: f32) -> u8 {
     (x + ROUNDER).to_bits() as u8
 }
 
-/// `eˣ` to 1e-6 of its value, for x ≤ 80. Below -80 it gives `e⁻⁸⁰`.
+/// `eˣ` with a relative error below 1e-6, for x ≤ 80. Below -80 it gives `e⁻⁸⁰`.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
     use std::f32::consts::{LN_2, LOG2_E};
@@ -85,11 +85,14 @@ pub fn range<S: Simd>(simd: S, values: &[f32]) -> (f32, f32) {
     let mut high = -low;
     for vector in vectors {
         let vector = f32x16::from_slice(simd, vector);
-        (low, high) = (low.min(vector), high.max(vector));
+        low = low.min(vector);
+        high = high.max(vector);
     }
-    let (mut low, mut high) = (low.reduce_min(), high.reduce_max());
+    let mut low = low.reduce_min();
+    let mut high = high.reduce_max();
     for &value in rest {
-        (low, high) = (low.min(value), high.max(value));
+        low = low.min(value);
+        high = high.max(value);
     }
     (low, high)
 }
@@ -106,8 +109,8 @@ pub fn sum<S: Simd>(simd: S, values: &[f32]) -> f32 {
 
 #[inline(always)]
 pub fn dot<S: Simd>(simd: S, left: &[f32], right: &[f32]) -> f32 {
-    let ((left, left_rest), (right, right_rest)) =
-        (left.as_chunks::<16>(), right.as_chunks::<16>());
+    let (left, left_rest) = left.as_chunks::<16>();
+    let (right, right_rest) = right.as_chunks::<16>();
     let mut total = f32x16::splat(simd, 0.0);
     for (a, b) in left.iter().zip(right) {
         total = f32x16::from_slice(simd, a).mul_add(f32x16::from_slice(simd, b), total);

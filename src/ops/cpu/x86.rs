@@ -7,7 +7,8 @@ use std::arch::x86_64::*;
 const PANEL: usize = 64;
 /// Rows in a tile. With four vectors a row, the sums take 24 of the 32 registers.
 pub const TILE_ROWS: usize = 6;
-/// Groups whose products AVX2 adds in 16 bits. More would save multiplications and cost precision.
+/// AVX2 adds the products of this many groups in 16 bits before it widens them. A longer run would
+/// be faster, and would need coarser weights.
 pub const AVX2_RUN: usize = 4;
 
 /// Four consecutive depths of each of a panel's columns.
@@ -54,7 +55,8 @@ impl Panels {
     /// Writes `rows × self` to `sums`, for rows in whole tiles.
     pub fn multiply(&self, rows: &[u8], sums: &mut [i32], use_vnni: bool) {
         let multiply_tile = if use_vnni { vnni_tile } else { avx2_tile };
-        let (depth, stride) = (self.groups_per_panel * 4, self.stride());
+        let depth = self.groups_per_panel * 4;
+        let stride = self.stride();
         assert!(if use_vnni { has_vnni() } else { has_avx2() });
         assert!(rows.len().is_multiple_of(TILE_ROWS * depth));
         assert_eq!(rows.len() / depth * stride, sums.len());
@@ -92,7 +94,8 @@ unsafe fn vnni_tile(tile: &[u8], panel: &[Group], out: &mut [i32], stride: usize
     }
 }
 
-/// The products of [`AVX2_RUN`] groups are added in 16 bits, which the weights must allow.
+/// The products of [`AVX2_RUN`] groups are added in 16 bits, so the weights must have been
+/// quantised with [`avx2_step`].
 ///
 /// # Safety
 /// As for [`vnni_tile`].
@@ -100,7 +103,7 @@ unsafe fn vnni_tile(tile: &[u8], panel: &[Group], out: &mut [i32], stride: usize
 unsafe fn avx2_tile(tile: &[u8], panel: &[Group], out: &mut [i32], stride: usize) {
     let (runs, rest) = panel.as_chunks::<AVX2_RUN>();
     assert!(rest.is_empty());
-    // Two rows by two vectors at a time keeps both widths of sums in the 16 registers.
+    // With two rows and two vectors at a time, the 16-bit and 32-bit sums all fit the 16 registers.
     for (quarter, first_row) in (0..4).flat_map(|quarter| [0, 2, 4].map(|row| (quarter, row))) {
         let mut sums = [[_mm256_setzero_si256(); 2]; 2];
         for (index, run) in runs.iter().enumerate() {
@@ -132,8 +135,8 @@ unsafe fn avx2_tile(tile: &[u8], panel: &[Group], out: &mut [i32], stride: usize
     }
 }
 
-/// The step in which a column's weights can be given to [`avx2_tile`]. In each 16-bit sum, the
-/// weights of either sign may add up to 128, which times 255 just fits.
+/// The least quantisation step at which a column cannot overflow [`avx2_tile`]. Within one 16-bit
+/// sum, the positive weights may add up to 128, and so may the negative ones: 128 × 255 just fits.
 #[inline(always)]
 pub fn avx2_step(column: &[f32]) -> f32 {
     const DEPTH: usize = 4 * AVX2_RUN;
@@ -141,12 +144,13 @@ pub fn avx2_step(column: &[f32]) -> f32 {
     let last = std::array::from_fn(|depth| rest.get(depth).copied().unwrap_or(0.0));
     let mut largest = [0f32; 2];
     for run in runs.iter().chain([&last]) {
-        // A sign's total is half of the magnitudes' sum, plus or minus half of the plain sum.
-        let (mut plain, mut magnitude) = ([0f32; 4], [0f32; 4]);
+        // The larger of the positive and the negative weights' totals is (Σ|w| + |Σw|) / 2.
+        let mut plain = [0f32; 4];
+        let mut magnitude = [0f32; 4];
         for quad in run.as_chunks::<4>().0 {
             for lane in 0..4 {
-                (plain[lane], magnitude[lane]) =
-                    (plain[lane] + quad[lane], magnitude[lane] + quad[lane].abs());
+                plain[lane] += quad[lane];
+                magnitude[lane] += quad[lane].abs();
             }
         }
         for (largest, lane) in largest.iter_mut().zip([0, 2]) {

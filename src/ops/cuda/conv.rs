@@ -15,7 +15,8 @@ use super::{Libraries, tensor, with_values};
 impl Libraries {
     /// For `x: [batch, height, width, in]` and `weight: [out, 3 × 3 × in]`, with zero padding.
     pub fn conv3x3(&self, x: &Tensor, weight: &Tensor, bias: &Tensor) -> Result<Tensor> {
-        let ((batch, height, width, inputs), outputs) = (x.dims4()?, bias.dims1()?);
+        let (batch, height, width, inputs) = x.dims4()?;
+        let outputs = bias.dims1()?;
         if weight.dims() != [outputs, 9 * inputs] {
             bail!(
                 "{:?} does not fit weights {:?} and bias {:?}",
@@ -50,16 +51,18 @@ impl Libraries {
             bias: &map([1, outputs, 1, 1])?,
             y: &out,
         };
-        let (algorithm, count) =
-            (CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM, batch * height * width * outputs);
-        // The call always takes a map to add, which we scale by zero.
+        let algorithm = CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM;
+        let count = batch * height * width * outputs;
+        // cuDNN always adds a residual map, so it gets one that is scaled by zero.
         let added = self.device.alloc_zeros::<f16>(count)?;
         with_values::<f16, _, 3>([x, weight, bias], |values| {
-            // SAFETY: each buffer has its descriptor's size, and the two that start unset are written first.
+            // SAFETY: each buffer has its descriptor's size, and cuDNN writes `workspace` and `y`
+            // before it reads them.
             unsafe {
                 let mut workspace =
                     self.device.alloc::<u8>(op.get_workspace_size(algorithm)?.max(1))?;
-                let (mut y, scales) = (self.device.alloc::<f16>(count)?, (f16::ONE, f16::ZERO));
+                let mut y = self.device.alloc::<f16>(count)?;
+                let scales = (f16::ONE, f16::ZERO);
                 op.launch(
                     algorithm,
                     Some(&mut workspace),

@@ -21,7 +21,7 @@ pub(super) struct Handles {
 }
 
 // SAFETY: a handle may move between threads while only one uses it, which the mutex ensures. The
-// descriptors that share cuDNN's are dropped before the lock is.
+// descriptors that refer to cuDNN's handle are dropped before the lock is released.
 unsafe impl Send for Handles {}
 
 impl Libraries {
@@ -47,7 +47,8 @@ impl Libraries {
         bias: &Tensor,
         activation: Activation,
     ) -> Result<Tensor> {
-        let ((outputs, inputs), mut shape) = (weight.dims2()?, x.dims().to_vec());
+        let (outputs, inputs) = weight.dims2()?;
+        let mut shape = x.dims().to_vec();
         if shape.pop() != Some(inputs) || bias.dims() != [outputs] {
             bail!(
                 "{:?} does not fit weights {:?} and bias {:?}",

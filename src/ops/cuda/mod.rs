@@ -1,4 +1,4 @@
-//! The GPU's fast path. It keeps to one stream, so everything runs in the order in which it is given.
+//! The GPU's fast path. It uses one stream, so operations run in the order in which they are launched.
 
 #![allow(unsafe_code)]
 
@@ -18,17 +18,17 @@ pub(super) use self::replay::Replay;
 pub(super) use self::sinkhorn::{MOST_NODES, sinkhorn};
 use super::requirements::Requirements;
 
-/// A device with a stream of its own, which graphs can be captured on.
+/// Opens a device with a stream of its own, because CUDA graphs cannot be captured on the default one.
 pub(super) fn open_single_stream(ordinal: usize) -> Result<Device> {
     let device = Device::new_cuda_with_stream(ordinal)?;
-    // SAFETY: the events order work across streams, and this device's tensors only ever meet one.
+    // SAFETY: events only order work across streams, and this device's tensors are used on one stream.
     unsafe { device.as_cuda_device()?.disable_event_tracking() };
     Ok(device)
 }
 
 pub(super) fn check_requirements(ordinal: usize) -> crate::Result<()> {
     let mut driver = 0;
-    // SAFETY: it writes one integer, and needs no context.
+    // SAFETY: the call writes one integer, and needs no context.
     unsafe { sys::cuDriverGetVersion(&mut driver) }.result().ok();
     let needed =
         Requirements { toolkit: sys::CUDA_VERSION, capability: option_env!("CUDA_COMPUTE_CAP") };
@@ -42,8 +42,8 @@ pub(super) fn memory(device: &CudaDevice) -> Result<[usize; 2]> {
     Ok([total - free, total])
 }
 
-/// Lends the values of tensors that all have type `T`. Each starts its own allocation, and so is as
-/// well aligned as the libraries assume.
+/// Calls `task` with the device memory of `tensors`, which must all have type `T`. A tensor that does
+/// not begin at the start of its allocation is copied, because cuBLASLt and cuDNN assume that alignment.
 fn with_values<T: CudaDType, R, const N: usize>(
     tensors: [&Tensor; N],
     task: impl FnOnce(&[CudaView<T>]) -> Result<R>,
@@ -66,7 +66,7 @@ fn with_values<T: CudaDType, R, const N: usize>(
     task(&views.collect::<Result<Vec<_>>>()?)
 }
 
-/// No gradient passes through it.
+/// Wraps device memory as a tensor, through which no gradient passes.
 fn tensor<T: CudaDType>(
     values: CudaSlice<T>,
     shape: impl Into<Shape>,

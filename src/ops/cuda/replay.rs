@@ -1,4 +1,4 @@
-//! Photos go up as bytes from pinned memory, and small batches replay the trunk as a CUDA graph.
+//! Uploads photos as bytes from pinned memory, and runs small batches through a recorded CUDA graph.
 
 use candle_core::cuda::WrapErr;
 use candle_core::cuda::cudarc::driver::sys::{CUgraphInstantiate_flags_enum, CUstreamCaptureMode};
@@ -8,9 +8,10 @@ use candle_core::{Context, CudaDevice, DType, Device, Result, Tensor};
 use super::tensor;
 use crate::ops::Trunk;
 
-/// Photos in a graph. Larger batches keep the GPU busy for longer than their launches take.
+/// The batch sizes that get a graph. A larger batch keeps the GPU busy for longer than its launches
+/// take, so a graph would gain nothing.
 const COUNTS: [usize; 5] = [1, 2, 4, 8, 16];
-/// Graphs keep their memory, so large crops get only the smaller ones.
+/// The most bytes of pixels in a graph's batch. It bounds the memory that the graphs hold for good.
 const MOST_GRAPH_BYTES: usize = 4 << 20;
 
 pub struct Replay {
@@ -19,7 +20,7 @@ pub struct Replay {
     graphs: Vec<Recorded>,
 }
 
-/// A graph reads and writes the addresses that it was captured with.
+/// A graph, and the tensors at the addresses that it reads and writes.
 struct Recorded {
     graph: CudaGraph,
     photos: Tensor,
@@ -55,8 +56,8 @@ impl Replay {
     }
 
     fn upload(&mut self, photos: &[&[u8]]) -> Result<Tensor> {
-        let (stream, length) =
-            (self.device.cuda_stream(), photos.iter().map(|photo| photo.len()).sum());
+        let stream = self.device.cuda_stream();
+        let length = photos.iter().map(|photo| photo.len()).sum();
         // The last copy may still be reading the buffer.
         stream.synchronize().w()?;
         if self.pinned.len() < length {
@@ -81,13 +82,14 @@ fn pinned(device: &CudaDevice, length: usize) -> Result<PinnedHostSlice<u8>> {
 
 impl Recorded {
     fn new(device: &CudaDevice, shape: (usize, usize), trunk: Trunk) -> Result<Self> {
-        // Nothing may be uploaded or loaded during a capture. A first run loads the kernels, and with
-        // this guard candle keeps the shapes that it uploads.
-        let (_guard, stream) = (device.enable_cuda_graph_htod_cache(), device.cuda_stream());
+        // Nothing may be uploaded or loaded during a capture. So a first run loads the kernels, and
+        // this guard makes candle keep the shape tables that it uploads during that run.
+        let _guard = device.enable_cuda_graph_htod_cache();
+        let stream = device.cuda_stream();
         let photos = Tensor::zeros(shape, DType::U8, &Device::Cuda(device.clone()))?;
         let maps =
             trunk(&photos)?.iter().map(Tensor::force_contiguous).collect::<Result<Vec<_>>>()?;
-        // All that this allocates it also frees, as a graph must if it is to be launched twice.
+        // This closure frees all that it allocates, as a graph must if it is to be launched twice.
         let run = || {
             trunk(&photos)?
                 .iter()
@@ -97,7 +99,8 @@ impl Recorded {
         run()?;
         stream.synchronize().w()?;
         stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).w()?;
-        let (ran, graph) = (run(), stream.end_capture(CUgraphInstantiate_flags_enum(0)));
+        let ran = run();
+        let graph = stream.end_capture(CUgraphInstantiate_flags_enum(0));
         ran?;
         Ok(Self { graph: graph.w()?.context("the graph is empty")?, photos, maps })
     }

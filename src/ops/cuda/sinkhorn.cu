@@ -34,7 +34,7 @@ __global__ void sinkhorn(const float *scores, const int *counts, float *out, int
         if (own < n1) {
             f[own] = -log_sum_exp(scores + own * columns, 1, g, n2, allow_unmatched ? 0.0f : ABSENT);
         }
-        // The spare row, or the dummy rows held as one.
+        // The columns' dustbins, or one row that stands for the dummy rows.
         const float last_row = allow_unmatched ? 0.0f
                                : n1 == n2      ? ABSENT
                                                : logf((float)(n2 - n1)) - log_sum_exp(&zero, 0, g, n2, ABSENT);

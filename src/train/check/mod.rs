@@ -71,9 +71,10 @@ pub fn check(settings: &Settings) -> Result<Report> {
 
 impl Report {
     fn record(&mut self, name: String, error: Result<f32>, limit: f32) {
-        let (passed, detail) = match error {
-            Ok(error) => (error <= limit, format!("{error:.1e}, limit {limit:.0e}")),
-            Err(cause) => (false, format!("{cause:#}").replace(char::is_control, " ")),
+        let passed = error.as_ref().is_ok_and(|error| *error <= limit);
+        let detail = match error {
+            Ok(error) => format!("{error:.1e}, limit {limit:.0e}"),
+            Err(cause) => format!("{cause:#}").replace(char::is_control, " "),
         };
         tracing::info!(passed, detail, "{name}");
         self.checks.push(Check { name, passed, detail });

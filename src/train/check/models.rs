@@ -7,26 +7,23 @@ use anyhow::Result;
 use super::{Report, Timing};
 use crate::matching::{MatchOptions, Matcher, Pair, Reference, built_in_pair};
 use crate::scene::{EXAMPLES, Limits, Overview, Photo, distance};
-use crate::store::{Runtime, SavedModel};
+use crate::store::Runtime;
 
-/// The most mean difference between the cells of a soft matching's rows, in all.
+/// The limit on the mean L1 distance between a soft matching's rows and the reference's.
 const MOST_ROW_ERROR: f32 = 0.2;
-/// Keypoints a side, and the copies of the pair in a batch: each takes another route on a GPU.
+/// Keypoints on each photo, and copies of the pair in the batch. On a GPU, each runs different code.
 const BATCHES: [(usize, usize); 4] = [(1, 1), (10, 3), (100, 1), (300, 1)];
 
 pub fn check(name: &str, runtime: &Runtime, most_pairs: usize, report: &mut Report) {
-    let load = |runtime: &Runtime| anyhow::Ok(Matcher::new(&SavedModel::open(name)?, runtime)?);
-    let (matcher, reference) =
-        match load(runtime).and_then(|matcher| Ok((matcher, load(&runtime.reference())?))) {
-            Ok(both) => both,
-            Err(error) => {
-                return report.record(
-                    format!("{name}, {:?}: loading", runtime.precision),
-                    Err(error),
-                    0.0,
-                );
-            }
-        };
+    let load = |runtime: &Runtime| Matcher::load(name, runtime);
+    let loaded = load(runtime).and_then(|matcher| Ok([matcher, load(&runtime.reference())?]));
+    let [matcher, reference] = match loaded {
+        Ok(both) => both,
+        Err(error) => {
+            let what = format!("{name}, {:?}: loading", runtime.precision);
+            return report.record(what, Err(error.into()), 0.0);
+        }
+    };
     let precision = matcher.info().precision;
     let mut record = |what: &str, error, limit| {
         report.record(format!("{name}, {precision}: {what}"), error, limit)
@@ -38,13 +35,13 @@ pub fn check(name: &str, runtime: &Runtime, most_pairs: usize, report: &mut Repo
             .map_err(Into::into),
         0.03,
     );
-    // Past the largest CUDA graph.
+    // This batch has more photos than the largest CUDA graph takes.
     let large = (matcher.info().device != "cpu").then_some((10, 9));
     for (index, (keypoints, copies)) in BATCHES.into_iter().chain(large).enumerate() {
         let error = row_error([&matcher, &reference], keypoints, copies, index % 2 == 1);
         record(&format!("{copies} × {keypoints} keypoints"), error, MOST_ROW_ERROR);
     }
-    // A quarter of a patch. Right kernels give 2 to 4 pixels, as rounding moves the crop.
+    // The limit is a quarter of a patch. Correct kernels miss by 2 to 4 pixels, as rounding moves the crop.
     record("transfer, in pixels", transfer_error(&matcher), 6.0);
 
     for pairs in (0..usize::BITS).map(|power| 1 << power).take_while(|&pairs| pairs <= most_pairs) {
@@ -62,7 +59,8 @@ pub fn check(name: &str, runtime: &Runtime, most_pairs: usize, report: &mut Repo
     }
 }
 
-/// On a photo against a copy of itself, whose answer is clear enough for rounding not to sway it.
+/// The mean L1 distance between two matchers' rows. Each photo is matched with a copy of itself, where
+/// the answer is too clear for rounding to change it.
 fn row_error(
     matchers: [&Matcher; 2],
     keypoints: usize,
@@ -97,10 +95,11 @@ fn transfer_error(matcher: &Matcher) -> Result<f32> {
     Ok(misses[misses.len() / 2])
 }
 
-/// The median, after a run to warm up.
+/// The median time of a batch, after one run to warm up.
 fn time(matcher: &Matcher, pairs: usize) -> Result<Duration> {
-    let (pair, start, mut times) =
-        (built_in_pair(matcher.info().image_size, Some(10))?, Instant::now(), Vec::new());
+    let pair = built_in_pair(matcher.info().image_size, Some(10))?;
+    let start = Instant::now();
+    let mut times = Vec::new();
     while times.len() < 3 || start.elapsed() < Duration::from_millis(500) {
         let run = Instant::now();
         matcher.soft_batch(&vec![&pair; pairs], &mut ())?;

@@ -46,7 +46,7 @@ const CASES: [(&str, &[&[usize]], Op); 12] = [
         ops::add_rows_and_columns(&x[0], &x[1], &x[2])
     }),
     ("Sinkhorn", &[&[4, 40, 40]], |x, arithmetic| sinkhorn(&x[0], false, arithmetic)),
-    ("Sinkhorn with spare cells", &[&[4, 256, 256]], |x, arithmetic| {
+    ("Sinkhorn with dustbins", &[&[4, 256, 256]], |x, arithmetic| {
         sinkhorn(&x[0], true, arithmetic)
     }),
     ("large Sinkhorn", &[&[4, 300, 300]], |x, arithmetic| sinkhorn(&x[0], false, arithmetic)),
