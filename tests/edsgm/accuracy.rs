@@ -2,105 +2,152 @@
 
 use std::path::Path;
 
-use edsgm::train::dataset::{Dataset, Split};
-use edsgm::train::eval::{Protocol, Settings, Trials};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
-use crate::fixtures::{base64, targets};
+use crate::fixtures::{base64, targets, write};
 use crate::harness::{Run, Server, send, test_data, trainer};
 
 const WILLOW: &str = "WILLOW-ObjectClass";
 const PF_PASCAL: &str = "PF-dataset-PASCAL";
+const CUB: &str = "cub-coco";
 
 fn evaluate(data: &Path, flags: &[&str]) -> Value {
     trainer("eval").flag("--data", data).arg("--json").args(flags).json()
 }
 
+/// A result that is a point too high fails too, because the docs are then out of date.
+fn assert_within_a_point(result: &Value, key: &str, documented: f64, what: &str) {
+    let found = result[key].as_f64().unwrap();
+    assert!((found - documented).abs() <= 1.0, "{what}: {key} is {found}, not {documented}");
+}
+
+/// The figures are those of the models' READMEs, and each has the same number of pairs as there.
 #[test]
-fn the_built_in_models_keep_their_accuracy() {
-    let floors = [
-        (WILLOW, &[][..], 98.8),
-        (WILLOW, &["--protocol", "no-boxes"], 98.8),
-        (PF_PASCAL, &["--protocol", "all-labelled"], 87.0),
-        (PF_PASCAL, &[], 94.0),
-        ("cub-coco", &[], 93.0),
-        (WILLOW, &["--protocol", "outliers"], 86.0),
-        ("cub-coco", &["--protocol", "warped", "--pairs", "30"], 95.0),
-        (WILLOW, &["--model", "edsgm-vgg16"], 92.7),
+fn the_built_in_models_keep_their_documented_accuracy() {
+    // The last number is the least accuracy of the project's goals, where that is nearer than a point.
+    let figures = [
+        (WILLOW, &[][..], 98.94, Some(98.8)),
+        (WILLOW, &["--protocol", "no-boxes"], 99.18, Some(98.8)),
+        (WILLOW, &["--protocol", "outliers"], 88.63, None),
+        (WILLOW, &["--model", "edsgm-vgg16"], 92.89, Some(92.7)),
+        (PF_PASCAL, &[], 94.58, Some(94.0)),
+        (PF_PASCAL, &["--protocol", "all-labelled"], 88.06, None),
+        (CUB, &[], 97.24, None),
     ];
-    for (name, flags, floor) in floors {
+    for (name, flags, documented, least) in figures {
         let Some(data) = test_data(name) else { return };
+        let what = format!("{name} {flags:?}");
         let result = evaluate(&data, flags);
-        assert!(result["mean"].as_f64().unwrap() >= floor, "{name} {flags:?}: {}", result["mean"]);
-        assert!(
-            flags.contains(&"edsgm-vgg16") || result["calibration_error"].as_f64().unwrap() <= 0.05,
-            "{name} {flags:?}: {}",
-            result["calibration_error"]
-        );
+        assert_within_a_point(&result, "mean", documented, &what);
+        assert!(result["mean"].as_f64() >= least, "{what}: {}", result["mean"]);
+        if !flags.contains(&"edsgm-vgg16") {
+            assert_calibrated(&result, &what);
+        }
     }
 }
 
+fn assert_calibrated(result: &Value, what: &str) {
+    let error = result["calibration_error"].as_f64().unwrap();
+    assert!(error <= 0.05, "{what}: the calibration error is {error}");
+}
+
+/// The README's figure is for all photos. This holds that of a sample.
 #[test]
-fn transfer_and_sets_keep_ahead_of_their_baselines() {
-    for (name, task, pairs, floor, lead) in [
-        (WILLOW, "transfer", "20", 75.0, 10.0),
-        (PF_PASCAL, "transfer", "8", 0.0, 10.0),
-        ("cub-coco", "transfer", "100", 0.0, 10.0),
-        (PF_PASCAL, "sets", "90", 85.0, 0.0),
-    ] {
+fn dense_points_keep_their_accuracy_under_a_warp() {
+    let Some(data) = test_data(CUB) else { return };
+    let result = evaluate(&data, &["--protocol", "warped", "--pairs", "30"]);
+    assert_within_a_point(&result, "mean", 100.0, "warped");
+    assert_calibrated(&result, "warped");
+}
+
+/// The README's figures are for 1,000 pairs a category. This holds those of a sample.
+#[test]
+fn sets_keep_their_accuracy_and_their_lead_over_pairs() {
+    let Some(data) = test_data(PF_PASCAL) else { return };
+    let result = evaluate(&data, &["--task", "sets", "--pairs", "90"]);
+    assert_within_a_point(&result, "mean", 90.56, "sets");
+    assert_within_a_point(&result, "baseline_mean", 87.46, "sets");
+    assert!(result["mean"].as_f64() >= result["baseline_mean"].as_f64());
+}
+
+#[test]
+fn transfer_keeps_ahead_of_its_baseline() {
+    for (name, pairs, floor) in [(WILLOW, "20", 75.0), (PF_PASCAL, "8", 0.0), (CUB, "100", 0.0)] {
         let Some(data) = test_data(name) else { return };
-        let result = evaluate(&data, &["--task", task, "--pairs", pairs]);
+        let result = evaluate(&data, &["--task", "transfer", "--pairs", pairs]);
         let [ours, baseline] = ["mean", "baseline_mean"].map(|key| result[key].as_f64().unwrap());
-        assert!(
-            ours >= floor && ours >= baseline + lead,
-            "{name} {task}: {ours} against {baseline}"
-        );
+        assert!(ours >= floor && ours >= baseline + 10.0, "{name}: {ours} against {baseline}");
     }
 }
 
-/// The accuracy of POST /match on the very pairs that `eval` scores.
-fn served_accuracy(server: &Server, data: &Path, settings: Settings) -> f64 {
-    let mut dataset = Dataset::read(data).unwrap();
-    dataset.retain(|object| object.split == Split::Test);
-    let scores = dataset.categories().into_values().map(|members| Trials::new(&dataset, &members, settings).unwrap()).filter(|trials| !trials.pairs.is_empty()).map(|trials| {
-        let scores = trials.pairs.par_iter().map(|trial| {
-            let [source, target] = trial.sides.each_ref().map(|side| {
-                let object = &trials.samples[side.sample].object;
-                let bbox = object.with_photo(|photo| Ok(object.crop.bbox(photo.bounds()))).unwrap().filter(|_| settings.protocol != Protocol::NoBoxes);
-                json!({"image": base64(&std::fs::read(&object.photo).unwrap()), "keypoints": trials.points(side), "bbox": bbox.map(|bbox| [bbox.min, bbox.max].concat())})
-            });
-            let found = targets(&send(server.post().json(&json!({"source": source, "target": target}))).1);
-            found.iter().zip(&trial.truth).filter(|(found, truth)| Some(**found) == **truth).count() as f64 / found.len() as f64
-        });
-        scores.sum::<f64>() / trials.pairs.len() as f64
+/// One annotation of a COCO file, read without any of the product's code.
+struct Bird {
+    image: String,
+    keypoints: Vec<Option<[f64; 2]>>,
+    bbox: [f64; 4],
+}
+
+impl Bird {
+    fn new(coco: &Value, annotation: &Value) -> Self {
+        let mut images = coco["images"].as_array().unwrap().iter();
+        let image = images.find(|image| image["id"] == annotation["image_id"]).unwrap();
+        let values: Vec<f64> = serde_json::from_value(annotation["keypoints"].clone()).unwrap();
+        let triples = values.as_chunks().0.iter();
+        let [x, y, width, height]: [f64; 4] =
+            serde_json::from_value(annotation["bbox"].clone()).unwrap();
+        Self {
+            image: base64(&std::fs::read(image["file_name"].as_str().unwrap()).unwrap()),
+            keypoints: triples.map(|&[x, y, shown]| (shown > 0.0).then_some([x, y])).collect(),
+            bbox: [x, y, x + width, y + height],
+        }
+    }
+
+    /// A request's source or target, with the keypoints that `other` has too.
+    fn shared_with(&self, other: &Self, with_box: bool) -> Value {
+        let both = self.keypoints.iter().zip(&other.keypoints);
+        let keypoints = Vec::from_iter(both.filter_map(|(own, others)| others.and(*own)));
+        json!({"image": self.image, "keypoints": keypoints, "bbox": with_box.then_some(self.bbox)})
+    }
+}
+
+/// The mean accuracy of POST /match over all pairs of `birds`.
+fn served_accuracy(server: &Server, birds: &[Bird], with_boxes: bool) -> f64 {
+    let pairs = Vec::from_iter((0..birds.len()).flat_map(|b| (0..b).map(move |a| [a, b])));
+    let shares = pairs.par_iter().map(|&[a, b]| {
+        let source = birds[a].shared_with(&birds[b], with_boxes);
+        let target = birds[b].shared_with(&birds[a], with_boxes);
+        let found =
+            targets(&send(server.post().json(&json!({"source": source, "target": target}))).1);
+        let right = found.iter().enumerate().filter(|&(source, &target)| source == target);
+        right.count() as f64 / found.len() as f64
     });
-    let scores: Vec<f64> = scores.collect();
-    100.0 * scores.iter().sum::<f64>() / scores.len() as f64
+    100.0 * shares.sum::<f64>() / pairs.len() as f64
 }
 
-/// `EDSGM_TEST_PAIRS` raises the pairs a category, and with `--nocapture` this prints the figures.
 #[test]
-fn the_server_scores_what_eval_scores() {
-    let pairs = std::env::var("EDSGM_TEST_PAIRS").map_or(8, |pairs| pairs.parse().unwrap());
-    let runs = [
-        ("edsgm-dinov2", WILLOW, Protocol::NoBoxes, "no-boxes"),
-        ("edsgm-dinov2", PF_PASCAL, Protocol::Standard, "standard"),
-        ("edsgm-vgg16", WILLOW, Protocol::Standard, "standard"),
-    ];
-    for (model, name, protocol, flag) in runs {
-        let Some(data) = test_data(name) else { return };
-        let served = served_accuracy(
-            &Server::start(&["--model", model]),
-            &data,
-            Settings { protocol, pairs, seed: 0 },
-        );
-        let evaluated =
-            evaluate(&data, &["--model", model, "--protocol", flag, "--pairs", &pairs.to_string()])
-                ["mean"]
-                .as_f64()
-                .unwrap();
-        println!("{model} on {name}, {flag}: served {served:.2}, evaluated {evaluated:.2}");
-        assert!((served - evaluated).abs() < 0.05);
+fn the_server_scores_what_eval_scores() -> anyhow::Result<()> {
+    let Some(data) = test_data(CUB) else { return Ok(()) };
+    let mut coco: Value = serde_json::from_slice(&std::fs::read(data.join("test.json"))?)?;
+    for image in coco["images"].as_array_mut().unwrap() {
+        image["file_name"] = json!(data.join(image["file_name"].as_str().unwrap()).canonicalize()?);
     }
+    let sample =
+        Vec::from_iter(coco["annotations"].as_array().unwrap().iter().step_by(24).cloned());
+    let birds = Vec::from_iter(sample.iter().map(|annotation| Bird::new(&coco, annotation)));
+    coco["annotations"] = sample.into();
+    let folder = tempfile::tempdir()?;
+    let labels = folder.path().join("test.json");
+    write(&labels, coco.to_string());
+
+    for (model, protocol) in
+        [("edsgm-dinov2", "no-boxes"), ("edsgm-dinov2", "standard"), ("edsgm-vgg16", "standard")]
+    {
+        let server = Server::start(&["--model", model]);
+        let served = served_accuracy(&server, &birds, protocol == "standard");
+        let result = evaluate(&labels, &["--model", model, "--protocol", protocol]);
+        let evaluated = result["mean"].as_f64().unwrap();
+        assert!((served - evaluated).abs() < 0.05, "{model}, {protocol}: {served} and {evaluated}");
+    }
+    Ok(())
 }
