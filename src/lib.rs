@@ -38,6 +38,8 @@ pub mod scene;
 #[cfg(feature = "cli")]
 pub mod serve;
 pub mod store;
+#[cfg(all(test, feature = "cli"))]
+mod tests;
 #[cfg(feature = "cli")]
 pub mod train;
 

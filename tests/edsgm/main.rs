@@ -1,18 +1,18 @@
 //! The integration tests, as one program so that they link once and share loaded models.
 
 mod accuracy;
-mod backbones;
 mod cli;
 mod datasets;
 mod decoding_memory;
 mod deep_images;
 mod device;
+mod downloads;
 mod fixtures;
 mod folder_runs;
 mod grpc;
 mod harness;
-mod head;
 mod http;
+mod imports;
 mod matching;
 mod operation;
 mod photos;

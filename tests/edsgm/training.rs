@@ -1,12 +1,12 @@
 //! `edsgm-train`, on a toy dataset.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use edsgm::store::SavedModel;
-use edsgm::train::fit::FitConfig;
-use edsgm::train::history::read as read_history;
+use candle_core::{Device, Tensor};
 use image::{DynamicImage, ImageFormat};
+use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::cli::match_examples;
@@ -49,6 +49,19 @@ impl Toy {
     fn weights(&self, out: &str) -> Vec<u8> {
         std::fs::read(self.path(out).join("model.safetensors")).unwrap()
     }
+
+    /// Empty until the run has written it.
+    fn history(&self, out: &str) -> Vec<Value> {
+        let bytes = std::fs::read(self.path(out).join("history.json"));
+        bytes.map_or(Vec::new(), |bytes| serde_json::from_slice(&bytes).unwrap())
+    }
+
+    fn edit_weights(&self, out: &str, edit: impl FnOnce(&mut HashMap<String, Tensor>)) {
+        let file = self.path(out).join("model.safetensors");
+        let mut tensors = candle_core::safetensors::load(&file, &Device::Cpu).unwrap();
+        edit(&mut tensors);
+        candle_core::safetensors::save(&tensors, file).unwrap();
+    }
 }
 
 #[test]
@@ -58,7 +71,7 @@ fn training_learns_and_what_it_writes_is_served_and_reported() {
     ));
     toy.fit("run").succeeds();
     let losses: Vec<f64> =
-        read_history(&toy.path("run")).unwrap().iter().map(|entry| entry.loss.unwrap()).collect();
+        toy.history("run").iter().map(|entry| entry["loss"].as_f64().unwrap()).collect();
     assert!(losses.len() == 3 && losses[2] < 0.8 * losses[0], "{losses:?}");
     assert_eq!(match_examples().flag("--model", toy.path("run")).json()["model"], "<toy>");
 
@@ -77,17 +90,14 @@ fn a_resumed_run_ends_with_the_weights_of_an_unbroken_one() {
     toy.fit("whole").env("RAYON_NUM_THREADS", "1").succeeds();
     for (name, entries) in [("KILL", 1), ("INT", 4)] {
         let mut run = toy.fit("broken").arg("--resume").stderr(Stdio::null()).spawn().unwrap();
-        wait_until(|| read_history(&toy.path("broken")).unwrap().len() >= entries);
+        wait_until(|| toy.history("broken").len() >= entries);
         signal(&run, name);
         assert!(!run.wait().unwrap().success(), "the run ended before {name}");
     }
     assert!(toy.weights("whole") != toy.weights("broken"));
     toy.fit("broken").arg("--resume").succeeds();
     assert!(toy.weights("whole") == toy.weights("broken"));
-    assert_eq!(
-        read_history(&toy.path("whole")).unwrap(),
-        read_history(&toy.path("broken")).unwrap()
-    );
+    assert_eq!(toy.history("whole"), toy.history("broken"));
 
     toy.fit("other").flag("--seed", "1").succeeds();
     assert!(toy.weights("whole") != toy.weights("other"));
@@ -111,6 +121,47 @@ fn eval_scores_the_validation_photos_of_that_run() {
     let toy = Toy::new(&format!("{SMALL}training.steps = 1\ndata.validation_share = 0.15"));
     toy.fit("run").succeeds();
     assert_eq!(toy.eval("run").flag("--split", "validation").json()["categories"][0]["pairs"], 3);
+}
+
+/// Whichever half of the photos is excluded, `eval` must score the very pairs that `fit` validated on.
+#[test]
+fn eval_sets_aside_what_a_run_with_exclusions_did() {
+    for excluded in [0..10, 10..20] {
+        let names = Vec::from_iter(excluded.map(|id| format!("{id}.png")));
+        let toy = Toy::new(&format!(
+            "{SMALL}training.steps = 1\ndata.validation_share = 0.4\ndata.exclude = {names:?}"
+        ));
+        toy.fit("run").succeeds();
+        let result = toy.eval("run").flag("--split", "validation").json();
+        // Four of the ten photos that remain, and not eight of all twenty.
+        assert_eq!(result["categories"][0]["pairs"], 6);
+        assert_eq!(result["mean"], toy.history("run")[0]["validation"]);
+    }
+}
+
+/// With a frozen backbone the photos are read again for calibration, and with a tuned one at every step.
+#[test]
+fn photos_that_fail_during_a_run_cost_only_their_own_pairs() {
+    for tune_layers in [0, 1] {
+        let toy = Toy::new(&format!(
+            "{SMALL}data.validation_share = 0.4\ntraining.tune_layers = {tune_layers}\ntraining.steps = 30\ntraining.checkpoint_every = 10"
+        ));
+        let run = toy.fit("run").stderr(Stdio::piped()).spawn().unwrap();
+        // The first checkpoint is written once the photos have been checked.
+        wait_until(|| toy.path("run/checkpoint.safetensors").exists());
+        signal(&run, "STOP");
+        for id in 0..4 {
+            std::fs::remove_file(toy.path(&format!("data/images/{id}.png"))).unwrap();
+            write(&toy.path(&format!("data/images/{}.png", id + 4)), "no longer a photo");
+        }
+        signal(&run, "CONT");
+        let output = run.wait_with_output().unwrap();
+        let log = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "{log}");
+        let warnings = log.matches("leaving out a photo").count();
+        assert!((1..=8).contains(&warnings), "{log}");
+        assert!(toy.history("run")[2]["validation"].is_number());
+    }
 }
 
 #[test]
@@ -156,15 +207,13 @@ fn tuned_backbone_layers_travel_in_the_model_folder() {
             "{model}\n[training]\nsteps = 3\nbatch_size = 2\ntune_layers = 1\nbackbone_learning_rate = 0.01"
         ));
         toy.fit("run").succeeds();
-        let mut saved = SavedModel::open(toy.path("run")).unwrap();
-        assert_eq!(
-            [tuned, frozen].map(|name| saved.tensors.contains_key(&format!("backbone.{name}"))),
-            [true, false]
-        );
         let answer = || match_examples().flag("--model", toy.path("run")).json();
         let with_tuning = answer();
-        saved.tensors.retain(|name, _| name.starts_with("head."));
-        saved.save(&toy.path("run")).unwrap();
+        toy.edit_weights("run", |tensors| {
+            let is_saved = |name| tensors.contains_key(&format!("backbone.{name}"));
+            assert_eq!([tuned, frozen].map(is_saved), [true, false]);
+            tensors.retain(|name, _| name.starts_with("head."));
+        });
         assert_ne!(with_tuning, answer());
     }
 }
@@ -192,30 +241,16 @@ fn a_constant_model_scores_at_chance() {
             encode(&DynamicImage::new_rgb8(96, 96), ImageFormat::Png),
         );
     }
-    let mut saved = SavedModel::open("edsgm-vgg16").unwrap();
-    saved.config.image_size = 16;
-    saved.tensors.values_mut().for_each(|tensor| *tensor = tensor.zeros_like().unwrap());
-    std::fs::create_dir(toy.path("constant")).unwrap();
-    saved.save(&toy.path("constant")).unwrap();
+    let built_in = |file| std::fs::read(repository("models/edsgm-vgg16").join(file)).unwrap();
+    let mut config: Value = serde_json::from_slice(&built_in("config.json")).unwrap();
+    config["image_size"] = 16.into();
+    write(&toy.path("constant/config.json"), config.to_string());
+    write(&toy.path("constant/model.safetensors"), built_in("model.safetensors"));
+    toy.edit_weights("constant", |tensors| {
+        tensors.values_mut().for_each(|tensor| *tensor = tensor.zeros_like().unwrap());
+    });
     let result = toy.eval("constant").json();
     for figure in ["mean", "raw_mean"] {
         assert!((result[figure].as_f64().unwrap() - 20.0).abs() < 4.0, "{result}");
-    }
-}
-
-#[test]
-fn every_shipped_config_is_valid_and_describes_its_model() {
-    let configs = walkdir::WalkDir::new(repository("configs"))
-        .into_iter()
-        .map(|entry| entry.unwrap().into_path())
-        .filter(|path| path.is_file());
-    assert!(configs.map(|path| FitConfig::read(&path).unwrap().validate().unwrap()).count() >= 3);
-    for name in ["edsgm-dinov2", "edsgm-vgg16"] {
-        let config = FitConfig::read(&repository(&format!("models/{name}/train.toml"))).unwrap();
-        assert_eq!(config.model, SavedModel::open(name).unwrap().config);
-        assert!(
-            repository(&format!("models/{name}/model.safetensors")).metadata().unwrap().len()
-                < 10_000_000
-        );
     }
 }

@@ -221,3 +221,26 @@ impl FitConfig {
         self.model.validate().context("in [model]")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::SavedModel;
+
+    #[test]
+    fn every_shipped_config_is_valid_and_describes_its_model() -> Result<()> {
+        let repository = Path::new(env!("CARGO_MANIFEST_DIR"));
+        let configs = Vec::from_iter(repository.join("configs").read_dir()?);
+        assert!(configs.len() >= 3);
+        for entry in configs {
+            FitConfig::read(&entry?.path())?.validate()?;
+        }
+        for name in ["edsgm-dinov2", "edsgm-vgg16"] {
+            let folder = repository.join("models").join(name);
+            let config = FitConfig::read(&folder.join("train.toml"))?;
+            assert_eq!(config.model, SavedModel::open(name)?.config);
+            assert!(folder.join("model.safetensors").metadata()?.len() < 10_000_000);
+        }
+        Ok(())
+    }
+}

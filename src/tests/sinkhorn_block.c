@@ -14,7 +14,7 @@ static pthread_barrier_t barrier;
 #define __device__
 #define __shared__ static
 #define __syncthreads() pthread_barrier_wait(&barrier)
-#include "../../src/ops/cuda/sinkhorn.cu"
+#include "../ops/cuda/sinkhorn.cu"
 
 static struct { int batch, rows, columns, steps, allow_unmatched; float first_scale; } launch;
 static int *counts;

@@ -2,28 +2,23 @@
 
 use std::collections::HashMap;
 
+use crate::model::{Backbone, BackboneKind};
+use crate::ops::{Int8Kernel, unit_length};
+use crate::scene::{Graph, Rect, Scene};
+use crate::store::BackboneWeights;
+use crate::train::fit::Parameters;
 use candle_core::{DType, Device, Tensor};
-use edsgm::model::{Backbone, BackboneKind};
-use edsgm::ops::{Int8Kernel, unit_length};
-use edsgm::scene::{Graph, Rect, Scene};
-use edsgm::store::BackboneWeights;
-use edsgm::train::fit::Parameters;
 use image::{Rgb, RgbImage};
-
-use crate::harness::repository;
 
 const BACKBONES: [(BackboneKind, &str, u32); 2] =
     [(BackboneKind::Dinov2Small, "dinov2", 224), (BackboneKind::Vgg16, "vgg16", 256)];
 
 fn reference() -> HashMap<String, Tensor> {
-    candle_core::safetensors::load(
-        repository("tests/reference/backbones.safetensors"),
-        &Device::Cpu,
-    )
-    .unwrap()
+    let file = include_bytes!("../../tests/reference/backbones.safetensors");
+    candle_core::safetensors::load_buffer(file, &Device::Cpu).unwrap()
 }
 
-/// The pattern and the points of `reference/backbones.py`.
+/// The pattern and the points of `tests/reference/backbones.py`.
 fn scene(side: u32) -> Scene {
     let pixels = RgbImage::from_fn(side, side, |x, y| {
         let rings = (x.abs_diff(90).pow(2) + y.abs_diff(130).pow(2)) / 40;

@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 
+use crate::model::{AttributedGraph, Head, HeadConfig, ModelConfig, PairBatch, Training};
+use crate::scene::{Graph, Point, Rect};
+use crate::train::fit::{Parameters, permutation_loss};
 use anyhow::Result;
 use candle_core::{DType, Device, Shape, Tensor};
-use edsgm::model::{AttributedGraph, Head, HeadConfig, ModelConfig, PairBatch, Training};
-use edsgm::scene::{Graph, Point, Rect};
-use edsgm::train::fit::{Parameters, permutation_loss};
 use serde::Deserialize;
 
-/// One case of `reference/head.py`.
+/// One case of `tests/reference/head.py`.
 #[derive(Deserialize)]
 struct Case {
     head: HeadConfig,
@@ -19,7 +19,7 @@ struct Case {
 }
 
 fn cases() -> Vec<Case> {
-    serde_json::from_str(include_str!("../reference/head.json")).unwrap()
+    serde_json::from_str(include_str!("../../tests/reference/head.json")).unwrap()
 }
 
 /// The script's `noise`.
