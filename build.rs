@@ -1,4 +1,4 @@
-//! Generates the gRPC service from `proto/`, and compiles the CUDA kernel.
+//! Generates the gRPC messages and client from `proto/`, and compiles the CUDA kernel.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -23,7 +23,11 @@ fn generate_grpc_service(out: &Path) -> Result {
     println!("cargo::rerun-if-changed=proto");
     let descriptors = protox::compile(["edsgm/v1/matcher.proto"], ["proto"])?;
     std::fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
-    tonic_prost_build::configure().build_transport(false).bytes(".").compile_fds(descriptors)?;
+    tonic_prost_build::configure()
+        .build_server(false)
+        .build_transport(false)
+        .bytes(".")
+        .compile_fds(descriptors)?;
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use clap::{Args, FromArgMatches};
 use edsgm::cli::keypoint_file::KeypointFile;
 use edsgm::cli::pair_list;
 use edsgm::scene::{Limits, Photo};
-use edsgm::serve::{ServeConfig, grpc, parse_any};
+use edsgm::serve::{ServeConfig, parse_any};
 use edsgm::train::dataset::Dataset;
 
 /// Each dataset's folder, a file in it, and the seed that is that file until the input takes its place.
@@ -55,7 +55,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _accepted = match TARGET.as_str() {
         "json" => parse_any("application/json", bytes, &CONFIG),
         "form" => parse_any("multipart/form-data; boundary=b", bytes, &CONFIG),
-        "grpc" => grpc::parse_any(bytes, &CONFIG),
+        "grpc" => parse_any("application/grpc", bytes, &CONFIG),
         "keypoints" => KeypointFile::parse(&text())
             .and_then(|file| file.keypoints(Path::new("a.json"), Path::new("a.jpg"), None))
             .is_ok(),

@@ -15,7 +15,7 @@ use crate::{Monitor, Result, Stage};
 /// The head's share of the time from features to matches. The Hungarian step takes the rest.
 const HEAD_SHARE: f32 = 0.8;
 /// The Hungarian step takes at most some milliseconds on a matrix with this many cells.
-const QUICKLY_SOLVED_CELLS: usize = 1 << 16;
+pub const QUICKLY_SOLVED_CELLS: usize = 1 << 16;
 /// The pairs that each core solves between two calls of the monitor.
 const PAIRS_PER_CORE: usize = 16;
 

@@ -34,7 +34,7 @@ pub struct ServeConfig {
     /// How long to go on taking requests after SIGTERM, while load balancers notice that /readyz is 503.
     #[arg(long, env = "EDSGM_DRAIN_SECONDS", default_value = "0", value_name = "SECONDS")]
     pub drain_seconds: u32,
-    /// A batch that takes longer than this means that the worker has hung, and the server exits.
+    /// If the worker makes no progress on a job for this long, it has hung, and the server exits.
     #[arg(long, env = "EDSGM_HANG_SECONDS", default_value = "300", value_name = "SECONDS")]
     pub hang_seconds: NonZeroU32,
     /// Log a line for each matching call.
@@ -53,21 +53,28 @@ pub struct ServerLimits {
     /// The largest request body, in MiB.
     #[arg(long, env = "EDSGM_MAX_BODY_MIB", default_value = "64", value_name = "MIB")]
     pub max_body_mib: NonZeroU32,
-    /// The most requests in the server at once, from upload to answer. More get 429.
+    /// The most requests in the server at once, from the end of their upload to their answer. More get 429.
     #[arg(long, env = "EDSGM_MAX_QUEUE", default_value = "128", value_name = "REQUESTS")]
     pub max_queue: NonZeroU32,
     /// The memory for decoding photos, in MiB, and half as much again for what requests hold: their
-    /// bodies, crops and answers. A request that needs more than all of it runs alone.
+    /// bodies, crops and answers. A request that needs more than all of it runs beside small ones only.
     #[arg(long, env = "EDSGM_MEMORY_MIB", default_value = "512", value_name = "MIB")]
     pub memory_mib: NonZeroU32,
     /// The time that a request may take, upload included, before it gets 504.
     #[arg(long, env = "EDSGM_TIMEOUT_SECONDS", default_value = "60", value_name = "SECONDS")]
     pub timeout_seconds: NonZeroU32,
+    /// The time that an upload may send nothing before it gets 408.
+    #[arg(long, env = "EDSGM_STALL_SECONDS", default_value = "10", value_name = "SECONDS")]
+    pub stall_seconds: NonZeroU32,
 }
 
 impl ServerLimits {
     pub fn timeout(&self) -> Duration {
         Duration::from_secs(self.timeout_seconds.get().into())
+    }
+
+    pub fn stall(&self) -> Duration {
+        Duration::from_secs(self.stall_seconds.get().into())
     }
 }
 

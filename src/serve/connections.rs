@@ -20,7 +20,7 @@ use tower::ServiceExt;
 
 use super::service::State;
 
-/// Each holds buffers. More wait in the listener's backlog.
+/// Each connection holds buffers. Further ones wait in the listener's backlog.
 const MOST_CONNECTIONS: usize = 2048;
 const READ_BUFFER: usize = 128 << 10;
 /// Longer than load balancers keep an idle connection, so that they are the ones to close it.
@@ -34,7 +34,8 @@ pub async fn serve(
     timeout: Duration,
     mut closed: watch::Receiver<()>,
 ) {
-    let (mut open, idle) = (JoinSet::new(), IDLE.max(timeout + Duration::from_secs(5)));
+    let mut open = JoinSet::new();
+    let idle = IDLE.max(timeout + Duration::from_secs(5));
     loop {
         tokio::select! {
             (stream, _) = Listener::accept(&mut listener), if open.len() < MOST_CONNECTIONS => {
@@ -59,16 +60,19 @@ async fn connection(
     mut closed: watch::Receiver<()>,
 ) {
     stream.set_nodelay(true).ok();
-    let (used, go_away) = (Arc::new(AtomicBool::new(false)), Arc::new(Notify::new()));
-    let (marked, asked) = (used.clone(), go_away.clone());
+    let used = Arc::new(AtomicBool::new(false));
+    let go_away = Arc::new(Notify::new());
+    let mark_used = used.clone();
+    let send_away = go_away.clone();
     let routes = tower::service_fn(move |request: Request<_>| {
-        marked.store(true, Ordering::Relaxed);
-        let (is_http2, state, asked) =
-            (request.version() == Version::HTTP_2, state.clone(), asked.clone());
+        mark_used.store(true, Ordering::Relaxed);
+        let is_http2 = request.version() == Version::HTTP_2;
+        let state = state.clone();
+        let send_away = send_away.clone();
         routes.clone().oneshot(request).map_ok(move |mut response| {
             if matches!(*state.borrow(), State::Leaving(_) | State::Closed) {
                 if is_http2 {
-                    asked.notify_one();
+                    send_away.notify_one();
                 } else {
                     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
                 }

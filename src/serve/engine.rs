@@ -1,50 +1,27 @@
-//! What the worker runs: tasks, on a matcher that has been checked and warmed up.
+//! The worker's model: a matcher that has been checked and warmed up.
 
 use anyhow::{Context, Result};
 
 use super::config::ServeConfig;
-use crate::matching::{
-    Matcher, ModelInfo, Pair, Reference, SoftMatching, StageTimes, Tracks, Transfer, built_in_pair,
-};
-use crate::scene::{Overview, Scene};
+use crate::Monitor;
+use crate::matching::{Matcher, ModelInfo, Pair, Reference, SoftMatching, built_in_pair};
 use crate::store::SavedModel;
 
 const GPU_BATCH: usize = 64;
-/// A soft matching of this many cells takes about as long as the backbone does for one pair.
-const CELLS_PER_COST: usize = 100_000;
-const TRANSFER_COST: usize = 3;
 
-pub enum Task {
-    Match(Pair),
-    Transfer(Scene, Overview),
-    Set(Vec<Scene>),
-}
-
-pub enum Product {
-    /// The Hungarian step is left to the request, so that the worker can go on to the next batch.
-    Match(SoftMatching),
-    Transfer(Transfer),
-    Set(Tracks),
-}
-
-impl Task {
-    /// About how many ordinary pairs take as long.
-    pub fn cost(&self) -> usize {
-        let head = |scene: &Scene| scene.graph.node_count().pow(2) / CELLS_PER_COST;
-        match self {
-            Self::Match(pair) => 1 + head(&pair.source).max(head(&pair.target)),
-            Self::Transfer(source, _) => TRANSFER_COST + head(source),
-            Self::Set(scenes) => crate::matching::set_cost(scenes).ordinary_pairs(),
-        }
-    }
-}
-
+/// The tests put an engine that fails on demand in place of [`CheckedMatcher`].
 pub trait Engine {
     fn info(&self) -> ModelInfo;
-    /// The most cost in a batch.
+    /// The most cost in a batch, in ordinary pairs.
     fn budget(&self) -> usize;
-    /// A product for each task, in order.
-    fn run(&self, tasks: &[&Task]) -> Result<Vec<(Product, StageTimes)>>;
+    /// The head's result for each pair, in order.
+    fn match_pairs(
+        &self,
+        pairs: &[&Pair],
+        monitor: &mut dyn Monitor,
+    ) -> crate::Result<Vec<SoftMatching>>;
+    /// The model, for any other work.
+    fn matcher(&self) -> crate::Result<&Matcher>;
     /// Whether the device still computes correctly. It is asked after every failure.
     fn check(&self) -> Result<()>;
     /// The bytes used and in all, on a device with memory of its own.
@@ -87,8 +64,9 @@ impl CheckedMatcher {
     /// A GPU that is too small for the limits should fail now, and not under a request.
     fn run_largest_batches(&self, most_keypoints: usize) -> Result<()> {
         for keypoints in [most_keypoints, 1] {
-            let task = Task::Match(built_in_pair(self.info().image_size, Some(keypoints))?);
-            self.run(&vec![&task; (self.budget / task.cost()).max(1)])?;
+            let pair = built_in_pair(self.info().image_size, Some(keypoints))?;
+            let count = self.budget / Pair::cost(&[&pair]).ordinary_pairs();
+            self.match_pairs(&vec![&pair; count.max(1)], &mut ())?;
         }
         Ok(())
     }
@@ -103,30 +81,16 @@ impl Engine for CheckedMatcher {
         self.budget
     }
 
-    fn run(&self, tasks: &[&Task]) -> Result<Vec<(Product, StageTimes)>> {
-        let pairs = tasks
-            .iter()
-            .filter_map(|task| if let Task::Match(pair) = task { Some(pair) } else { None });
-        let mut pair_times = StageTimes::default();
-        let soft = self.matcher.soft_batch(&Vec::from_iter(pairs), &mut pair_times)?;
-        let mut soft = soft.into_iter();
-        let run = |task: &&Task| {
-            let mut times = StageTimes::default();
-            let product = match task {
-                Task::Match(_) => {
-                    times = pair_times;
-                    Product::Match(soft.next().context("a pair has no result")?)
-                }
-                Task::Transfer(source, target) => {
-                    Product::Transfer(self.matcher.timed_transfer(source, target, &mut times)?)
-                }
-                Task::Set(scenes) => {
-                    Product::Set(self.matcher.match_set_monitored(scenes, &mut times)?)
-                }
-            };
-            Ok((product, times))
-        };
-        tasks.iter().map(run).collect()
+    fn match_pairs(
+        &self,
+        pairs: &[&Pair],
+        monitor: &mut dyn Monitor,
+    ) -> crate::Result<Vec<SoftMatching>> {
+        self.matcher.soft_batch(pairs, monitor)
+    }
+
+    fn matcher(&self) -> crate::Result<&Matcher> {
+        Ok(&self.matcher)
     }
 
     fn check(&self) -> Result<()> {

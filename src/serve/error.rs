@@ -2,23 +2,24 @@
 
 use std::fmt::Display;
 
-use axum::http::StatusCode;
 use serde::Serialize;
-use utoipa::ToSchema;
 
 use crate::frontend::with_advice;
 use crate::{Error, Fault};
 
-/// Longer text, which can only be an echo of the request, is cut.
-const LONGEST_TEXT: usize = 400;
+/// The most characters of a request that an error quotes.
+const EXCERPT_CHARACTERS: usize = 60;
+/// The most bytes in a message. A decoder's or a parser's own words may quote the request.
+const LONGEST_MESSAGE: usize = 400;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Code {
     MalformedBody,
     Unauthorized,
     NotFound,
     MethodNotAllowed,
+    UploadStalled,
     BodyTooLarge,
     ImageTooLarge,
     TooManyKeypoints,
@@ -39,7 +40,7 @@ pub enum Code {
     DeadlineExceeded,
 }
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize)]
 pub struct ApiError {
     pub code: Code,
     /// The cause, and what to do.
@@ -50,27 +51,32 @@ pub struct ApiError {
 }
 
 impl Code {
-    pub fn status(self) -> StatusCode {
-        use Code::*;
-        match self {
-            MalformedBody => StatusCode::BAD_REQUEST,
-            Unauthorized => StatusCode::UNAUTHORIZED,
-            NotFound => StatusCode::NOT_FOUND,
-            MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
-            BodyTooLarge | ImageTooLarge | TooManyKeypoints | TooManyImages => {
-                StatusCode::PAYLOAD_TOO_LARGE
-            }
-            UnsupportedContentType | UnsupportedImageFormat => StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            UnknownField | MissingField | InvalidField | DamagedImage | NoKeypoints
-            | KeypointOutsideImage | NormalisedKeypoints | InvalidBbox => {
-                StatusCode::UNPROCESSABLE_ENTITY
-            }
-            QueueFull => StatusCode::TOO_MANY_REQUESTS,
-            Internal => StatusCode::INTERNAL_SERVER_ERROR,
-            Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-            DeadlineExceeded => StatusCode::GATEWAY_TIMEOUT,
-        }
-    }
+    /// For the OpenAPI document.
+    pub const ALL: &[Self] = &[
+        Self::MalformedBody,
+        Self::Unauthorized,
+        Self::NotFound,
+        Self::MethodNotAllowed,
+        Self::UploadStalled,
+        Self::BodyTooLarge,
+        Self::ImageTooLarge,
+        Self::TooManyKeypoints,
+        Self::TooManyImages,
+        Self::UnsupportedContentType,
+        Self::UnsupportedImageFormat,
+        Self::UnknownField,
+        Self::MissingField,
+        Self::InvalidField,
+        Self::DamagedImage,
+        Self::NoKeypoints,
+        Self::KeypointOutsideImage,
+        Self::NormalisedKeypoints,
+        Self::InvalidBbox,
+        Self::QueueFull,
+        Self::Internal,
+        Self::Unavailable,
+        Self::DeadlineExceeded,
+    ];
 
     pub fn because(self, message: impl Display) -> ApiError {
         ApiError { code: self, message: shortened(message), field: None }
@@ -78,8 +84,32 @@ impl Code {
 }
 
 impl ApiError {
+    /// Names the field at fault. An empty name stands for the whole request.
     pub fn at(self, field: impl Display) -> Self {
-        Self { field: Some(shortened(field)), ..self }
+        Self { field: Some(field.to_string()).filter(|field| !field.is_empty()), ..self }
+    }
+
+    pub fn missing(field: &str) -> Self {
+        Code::MissingField.because(format!("missing field `{field}`; add it")).at(field)
+    }
+
+    pub fn sent_twice(field: &str) -> Self {
+        Code::InvalidField.because(format!("`{field}` was sent twice; send it once")).at(field)
+    }
+
+    pub fn unknown_field(name: &str, known: &[&str]) -> Self {
+        let name = excerpt(name);
+        Code::UnknownField
+            .because(format!("unknown field `{name}`; the fields are {}", known.join(", ")))
+    }
+
+    pub fn queue_full() -> Self {
+        Code::QueueFull.because("the queue is full; try again after the Retry-After delay")
+    }
+
+    pub fn worker_stopped() -> Self {
+        Code::Unavailable
+            .because("the worker has stopped and the server is exiting; try again later")
     }
 
     /// A fault of the server's. The cause goes to the log and not to the client.
@@ -89,15 +119,20 @@ impl ApiError {
     }
 
     /// For an error in one of a request's photos, such as `source`.
-    pub fn in_side(side: &str, error: Error) -> Self {
+    pub fn in_photo(photo: &str, error: Error) -> Self {
         let error = Self::from(error);
-        Self { field: error.field.map(|part| format!("{side}.{part}")), ..error }
+        Self { field: error.field.map(|part| format!("{photo}.{part}")), ..error }
     }
 }
 
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
-        let Error::Input { fault, part, .. } = error else { return Self::internal(error) };
+        let (fault, part) = match error {
+            Error::Input { fault, part, .. } => (fault, part),
+            // Nobody waits for this answer, and the log needs no line for it.
+            Error::Cancelled => return Code::DeadlineExceeded.because(error),
+            _ => return Self::internal(error),
+        };
         let code = match fault {
             Fault::UnknownFormat => Code::UnsupportedImageFormat,
             Fault::DamagedImage => Code::DamagedImage,
@@ -114,14 +149,21 @@ impl From<Error> for ApiError {
     }
 }
 
-fn shortened(text: impl Display) -> String {
-    let text = text.to_string();
-    if text.len() <= LONGEST_TEXT {
-        return text;
+/// The start of a request's text, to quote in an error. Control characters become spaces.
+pub fn excerpt(text: &str) -> String {
+    let mut characters = text.chars().map(|c| if c.is_control() { ' ' } else { c });
+    let mut start = String::from_iter(characters.by_ref().take(EXCERPT_CHARACTERS));
+    start.extend(characters.next().map(|_| '…'));
+    start
+}
+
+/// Cuts out the middle, because a message starts with its cause and ends with its remedy.
+fn shortened(message: impl Display) -> String {
+    let message = message.to_string();
+    if message.len() <= LONGEST_MESSAGE {
+        return message;
     }
-    let (start, end) = (
-        text.floor_char_boundary(LONGEST_TEXT / 2),
-        text.ceil_char_boundary(text.len() - LONGEST_TEXT / 2),
-    );
-    format!("{}…{}", &text[..start], &text[end..])
+    let start = message.floor_char_boundary(LONGEST_MESSAGE / 2);
+    let end = message.ceil_char_boundary(message.len() - LONGEST_MESSAGE / 2);
+    format!("{}…{}", &message[..start], &message[end..])
 }

@@ -2,11 +2,13 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::Result;
 use axum::middleware;
 use axum::response::IntoResponse;
+use signal_hook::consts::{SIGINT, SIGTERM};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
@@ -19,25 +21,24 @@ use super::worker::{Loader, Worker};
 use super::{connections, grpc, http, observe};
 
 /// The time that answers get to leave after a failure.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const GRACE_AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 pub async fn run(listener: TcpListener, config: ServeConfig, load: Loader) -> Result<()> {
-    let (mut terminate, mut interrupt, hangup) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::hangup())?,
-    );
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let hangup = signal(SignalKind::hangup())?;
+    exit_on_second_signal()?;
     tracing::info!("listening on http://{}", listener.local_addr()?);
     let service = Arc::new(Service::new(config)?);
-    let routes = http::routes(&service)
+    let routes = http::routes(&service)?
         .merge(grpc::routes(&service)?)
         .layer(CatchPanicLayer::custom(|_| {
             ApiError::internal("a handler panicked").into_response()
         }))
         .layer(middleware::from_fn_with_state(service.clone(), observe::observe));
 
-    let (timeout, (close, closed)) =
-        (service.config.limits.timeout(), tokio::sync::watch::channel(()));
+    let timeout = service.config.limits.timeout();
+    let (close, closed) = tokio::sync::watch::channel(());
     let connections = tokio::spawn(connections::serve(
         listener,
         routes,
@@ -60,8 +61,21 @@ pub async fn run(listener: TcpListener, config: ServeConfig, load: Loader) -> Re
         service.state.send_replace(State::Failed);
     }
     drop(close);
-    tokio::time::timeout(if result.is_ok() { timeout } else { LAST_WORDS }, connections).await.ok();
+    tokio::time::timeout(if result.is_ok() { timeout } else { GRACE_AFTER_FAILURE }, connections)
+        .await
+        .ok();
     result
+}
+
+/// The first SIGTERM or Ctrl-C starts the drain. The next one ends the process from the signal's
+/// handler, whatever its threads are doing, with the exit code that a shell gives for that signal.
+fn exit_on_second_signal() -> std::io::Result<()> {
+    let signalled = Arc::new(AtomicBool::new(false));
+    for signal in [SIGTERM, SIGINT] {
+        signal_hook::flag::register_conditional_shutdown(signal, 128 + signal, signalled.clone())?;
+        signal_hook::flag::register(signal, signalled.clone())?;
+    }
+    Ok(())
 }
 
 /// The listener stays open throughout, so that probes and latecomers get an answer.
@@ -73,7 +87,7 @@ async fn drain(service: &Service, notice: Duration) {
         tokio::time::sleep(notice).await;
     }
     service.state.send_replace(State::Closed);
-    while service.admission.depth() > 0 {
+    while service.admission.uploads() > 0 || service.admission.depth() > 0 {
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
 }
@@ -82,7 +96,8 @@ async fn drain(service: &Service, notice: Duration) {
 /// first load fails or a worker dies.
 async fn keep_model(service: &Service, load: Loader, mut hangup: Signal) -> Result<Infallible> {
     let start = || Worker::start(load.clone(), service.config.clone(), service.metrics.clone());
-    let (mut loads, mut watches) = (JoinSet::new(), JoinSet::new());
+    let mut loads = JoinSet::new();
+    let mut watches = JoinSet::new();
     loads.spawn(start());
     loop {
         tokio::select! {

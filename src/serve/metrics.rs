@@ -1,5 +1,7 @@
 //! What /metrics shows.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use prometheus::core::Collector;
 use prometheus::{
@@ -7,17 +9,19 @@ use prometheus::{
     TextEncoder, exponential_buckets,
 };
 
+use super::admission::Admission;
 use crate::matching::ModelInfo;
 
 pub struct Metrics {
     registry: Registry,
     pub requests: IntCounterVec,
     pub request_seconds: HistogramVec,
-    pub stage_seconds: HistogramVec,
+    stage_seconds: HistogramVec,
     pub batch_size: Histogram,
     pub entropy: Histogram,
     pub reloads: IntCounterVec,
     queue_depth: IntGauge,
+    uploads: IntGauge,
     model_info: IntGaugeVec,
     device_memory: IntGaugeVec,
 }
@@ -72,7 +76,11 @@ impl Metrics {
             reloads,
             queue_depth: add(
                 &registry,
-                IntGauge::new("queue_depth", "Requests admitted and not yet answered.")?,
+                IntGauge::new("queue_depth", "Requests that are whole and not yet answered.")?,
+            )?,
+            uploads: add(
+                &registry,
+                IntGauge::new("uploads", "Requests whose bodies are still arriving.")?,
             )?,
             model_info: gauge(
                 "model_info",
@@ -102,8 +110,13 @@ impl Metrics {
         }
     }
 
-    pub fn render(&self, queue_depth: usize) -> Result<String> {
-        self.queue_depth.set(queue_depth as i64);
+    pub fn observe_stage(&self, stage: &str, time: Duration) {
+        self.stage_seconds.with_label_values(&[stage]).observe(time.as_secs_f64());
+    }
+
+    pub fn render(&self, admission: &Admission) -> Result<String> {
+        self.queue_depth.set(admission.depth() as i64);
+        self.uploads.set(admission.uploads() as i64);
         Ok(TextEncoder::new().encode_to_string(&self.registry.gather())?)
     }
 }

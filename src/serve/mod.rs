@@ -1,19 +1,22 @@
 //! The server: requests are decoded in parallel, wait in one queue, and are matched by one worker.
 
 mod admission;
-mod body;
+mod calls;
 mod config;
 mod connections;
+mod context;
+mod edge;
 mod engine;
 mod error;
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
 pub mod grpc;
 mod http;
 mod lifecycle;
 mod metrics;
 mod observe;
-mod queue;
-mod request;
 mod service;
+mod upload;
 mod worker;
 
 use std::sync::Arc;
@@ -21,7 +24,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 pub use config::ServeConfig;
 #[cfg(feature = "fuzzing")]
-pub use http::parse_any;
+pub use fuzzing::parse_any;
 use tokio::net::TcpListener;
 
 use self::engine::CheckedMatcher;
@@ -30,10 +33,10 @@ use self::engine::CheckedMatcher;
 /// model cannot be loaded or the worker dies.
 pub fn serve(config: ServeConfig) -> Result<()> {
     let cores = rayon::current_num_threads();
-    // Blocking threads do the decoding, so their number bounds how many photos decode at once.
+    // The blocking threads are those of the two lanes.
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(cores.div_ceil(4))
-        .max_blocking_threads(cores)
+        .max_blocking_threads(2 * cores)
         .enable_all()
         .build()?;
     let result = runtime.block_on(async {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::extract::{MatchedPath, Request, State};
-use axum::http::{HeaderName, HeaderValue, Method};
+use axum::http::{HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
 use opentelemetry::propagation::TextMapPropagator;
@@ -13,10 +13,10 @@ use opentelemetry_sdk::propagation::TraceContextPropagator;
 use tracing::{Instrument, Span};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-use super::grpc;
+use super::edge::REQUEST_ID;
+use super::error::Code;
 use super::service::Service;
 
-pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 /// The status counted for a client that left before its answer, as nginx does.
 const CLIENT_GONE: u16 = 499;
 
@@ -55,12 +55,23 @@ pub async fn observe(
         status: CLIENT_GONE,
     };
     let mut response = next.run(request).instrument(span).await;
-    record.status = grpc::http_status(response.headers()).unwrap_or(response.status()).as_u16();
+    record.status = counted_status(&response).as_u16();
     response.headers_mut().extend(HeaderValue::try_from(id).map(|id| (REQUEST_ID, id)));
     response
 }
 
-/// The client's own, if it is plain enough to stand in a log.
+/// A failed gRPC call has the HTTP status 200, so it counts under the one that its error has in the
+/// HTTP API.
+fn counted_status(response: &Response) -> StatusCode {
+    let grpc_status = response.headers().get(tonic::Status::GRPC_STATUS);
+    match response.extensions().get::<Code>() {
+        Some(code) => code.http_status(),
+        None if grpc_status.is_some_and(|status| status != "0") => StatusCode::BAD_REQUEST,
+        None => response.status(),
+    }
+}
+
+/// The client's own id, if it is plain enough to stand in a log.
 fn request_id(request: &Request) -> String {
     let is_plain = |id: &&str| {
         (1..=128).contains(&id.len())
@@ -82,7 +93,8 @@ struct Record {
 
 impl Drop for Record {
     fn drop(&mut self) {
-        let (metrics, seconds) = (&self.service.metrics, self.start.elapsed().as_secs_f64());
+        let metrics = &self.service.metrics;
+        let seconds = self.start.elapsed().as_secs_f64();
         metrics.requests.with_label_values(&[&self.endpoint, &self.status.to_string()]).inc();
         // Refusals take no time, and would make an overloaded server look fast.
         if self.status != 429 {

@@ -2,31 +2,27 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use axum::body::Body;
-use axum::http::HeaderMap;
-use axum::http::header::AUTHORIZATION;
-use axum::response::Response;
 use bytes::Bytes;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 use tracing::{Instrument, info_span};
 
-use super::admission::{Admission, Ticket};
-use super::body::{Upload, holding};
-use super::config::ServeConfig;
-use super::engine::Product;
+use super::admission::{Admission, Reservation};
+use super::calls::{Arguments, Call};
+use super::config::{ServeConfig, ServerLimits};
+use super::context::{RequestContext, Timing};
 use super::error::{ApiError, Code};
 use super::metrics::Metrics;
-use super::request::{Decoder, Request, blocking};
-use super::worker::{Done, Worker};
-use crate::matching::{Matching, ModelInfo, Tracks, Transfer};
+use super::upload::Upload;
+use super::worker::Worker;
+use crate::matching::ModelInfo;
 
-/// A Hungarian step on fewer cells takes less time than handing it to another thread.
-const INLINE_CELLS: usize = 1024;
+/// Parsing takes at most this many times a body's size, for unescaped strings and decoded files.
+const PARSING_FACTOR: u64 = 3;
+/// Writing an answer of this size takes less time than handing it to another thread.
+const INLINE_ANSWER_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Default)]
 pub enum State {
@@ -46,25 +42,9 @@ pub struct Service {
     pub state: watch::Sender<State>,
 }
 
-/// A request that has been let in, and the model that will answer it even if another is swapped in.
-#[derive(Clone)]
-pub struct Admitted {
-    pub ticket: Ticket,
-    /// The length of its body.
-    length: u64,
-    worker: Arc<Worker>,
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-pub enum Reply {
-    Match(Matching),
-    Transfer(Transfer),
-    Set(Tracks),
-}
-
 pub struct Answer {
-    pub reply: Reply,
+    /// Its memory stays reserved until the last byte has left, however slowly the client reads.
+    pub body: Bytes,
     /// The value of a `Server-Timing` header.
     pub timing: String,
 }
@@ -80,11 +60,14 @@ pub struct Info {
 
 impl State {
     fn refusal(&self) -> ApiError {
-        Code::Unavailable.because(match self {
-            Self::Starting => "the model is still loading; wait for /readyz",
-            Self::Failed => "the worker has stopped and the server is exiting; try again later",
-            _ => "the server is shutting down; try another, or try again later",
-        })
+        match self {
+            Self::Starting => {
+                Code::Unavailable.because("the model is still loading; wait for /readyz")
+            }
+            Self::Failed => ApiError::worker_stopped(),
+            _ => Code::Unavailable
+                .because("the server is shutting down; try another, or try again later"),
+        }
     }
 
     pub fn ready(&self) -> Result<(), ApiError> {
@@ -104,7 +87,7 @@ impl State {
 }
 
 impl Service {
-    pub fn new(config: ServeConfig) -> Result<Self> {
+    pub fn new(config: ServeConfig) -> anyhow::Result<Self> {
         Ok(Self {
             metrics: Arc::new(Metrics::new()?),
             admission: Admission::new(&config.limits),
@@ -114,16 +97,9 @@ impl Service {
     }
 
     /// Digests are compared, so the time taken says nothing about the key.
-    fn authorise(&self, headers: &HeaderMap) -> Result<(), ApiError> {
-        let offered = headers
-            .get(AUTHORIZATION)
-            .and_then(|value| str::from_utf8(value.as_bytes()).ok()?.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    fn authorise(&self, offered_key: Option<&str>) -> Result<(), ApiError> {
         match &self.config.api_key {
-            Some(key)
-                if offered.map(|(_, key)| Sha256::digest(key.trim()))
-                    != Some(Sha256::digest(key)) =>
-            {
+            Some(key) if offered_key.map(Sha256::digest) != Some(Sha256::digest(key)) => {
                 Err(Code::Unauthorized.because(
                     "this server needs its API key; send the header `Authorization: Bearer <key>`",
                 ))
@@ -132,8 +108,8 @@ impl Service {
         }
     }
 
-    pub fn info(&self, headers: &HeaderMap) -> Result<Info, ApiError> {
-        self.authorise(headers)?;
+    pub fn info(&self, offered_key: Option<&str>) -> Result<Info, ApiError> {
+        self.authorise(offered_key)?;
         let limits = serde_json::to_value(self.config.limits).and_then(serde_json::from_value);
         Ok(Info {
             version: env!("CARGO_PKG_VERSION"),
@@ -142,99 +118,74 @@ impl Service {
         })
     }
 
-    /// Lets a request in before any of its body is read, and gives `respond` until the deadline.
-    pub async fn admit<F: Future<Output = Result<Response, ApiError>>>(
+    /// Answers a call of the kind `C` within the deadline. The edge gives the functions that `read`
+    /// and `write` its wire format.
+    pub async fn answer<C: Call>(
         &self,
-        headers: &HeaderMap,
-        body: Body,
-        respond: impl FnOnce(Admitted, Bytes) -> F,
-    ) -> Result<Response, ApiError> {
-        let (mut upload, timeout) =
-            (Upload::new(body, &self.config.limits), self.config.limits.timeout());
-        self.authorise(headers)?;
-        let worker = self.state.borrow().worker()?;
-        let (ticket, mut state) = (self.admission.admit()?, self.state.subscribe());
-        let work = async {
-            let (body, memory) = (upload.read(&ticket.memory).await?, ticket.memory.clone());
-            Ok(holding(
-                respond(Admitted { ticket, length: body.len() as u64, worker }, body).await?,
-                memory,
-            ))
-        };
+        offered_key: Option<&str>,
+        upload: Upload,
+        read: impl FnOnce(Bytes, &ServerLimits) -> Result<Arguments, ApiError> + Send + 'static,
+        write: fn(C::Reply) -> Result<Vec<u8>, ApiError>,
+    ) -> Result<Answer, ApiError> {
+        self.authorise(offered_key)?;
+        let mut state = self.state.subscribe();
+        let worker_stopped = async { state.wait_for(|state| state.alive().is_err()).await.is_ok() };
+        let timeout = self.config.limits.timeout();
         tokio::select! {
-            response = work => response,
-            _ = async { state.wait_for(|state| state.alive().is_err()).await.is_ok() } => Err(State::Failed.refusal()),
+            answer = self.run_stages::<C>(upload, read, write) => answer,
+            _ = worker_stopped => Err(ApiError::worker_stopped()),
             () = tokio::time::sleep(timeout) => Err(Code::DeadlineExceeded.because(format!(
                 "the request took over {timeout:?}; try again, or raise --timeout-seconds"
             ))),
         }
     }
 
-    /// Takes a request through all its stages, the first of which is `parse`.
-    pub async fn answer(
+    /// Dropping this future, at the deadline or when the client leaves, cancels the request's work.
+    async fn run_stages<C: Call>(
         &self,
-        Admitted { ticket, length, worker }: Admitted,
-        parse: impl FnOnce() -> Result<Request, ApiError> + Send + 'static,
+        mut upload: Upload,
+        read: impl FnOnce(Bytes, &ServerLimits) -> Result<Arguments, ApiError> + Send + 'static,
+        write: fn(C::Reply) -> Result<Vec<u8>, ApiError>,
     ) -> Result<Answer, ApiError> {
-        let (start, limits, side) = (Instant::now(), self.config.limits, worker.info.image_size);
-        let decode = async {
-            let checked = blocking(&ticket, move || parse()?.check(&limits)).await?;
-            let footprint = checked.footprint(side);
-            ticket.memory.resize(length + footprint)?;
-            let decoder = Decoder {
-                admission: &self.admission,
-                ticket: &ticket,
-                limits: limits.scene.limits(),
-                side,
-            };
-            let task = checked.decode(&decoder).await?;
-            ticket.memory.resize(footprint).map(|()| task)
+        let worker = self.state.borrow().worker()?;
+        let memory = self.admission.begin_upload()?;
+        let body = upload.read(&memory).await?;
+        let length = body.len() as u64;
+        let ticket = self.admission.admit(memory, length)?;
+
+        let timing = Timing::start();
+        let limits = self.config.limits;
+        let lanes = &self.admission.lanes;
+        let check = move || C::check(read(body, &limits)?, &limits);
+        let call = lanes.run(&ticket, PARSING_FACTOR * length, check);
+        let call = call.instrument(info_span!("parse")).await?;
+        let footprint = call.footprint(worker.info.image_size);
+        ticket.memory.resize(length + footprint.working + footprint.answer)?;
+
+        let metrics = &*self.metrics;
+        let mut context = RequestContext { limits, metrics, lanes, ticket, worker, timing };
+        let reply = call.answer(&mut context).await?;
+        let RequestContext { ticket, timing, .. } = context;
+        let timing = timing.finish(metrics);
+        let bytes = if footprint.answer <= INLINE_ANSWER_BYTES {
+            write(reply)?
+        } else {
+            lanes.run(&ticket, footprint.answer, move || write(reply)).await?
         };
-        let task = decode.instrument(info_span!("decode")).await?;
-        let (decoding, observe) = (start.elapsed(), |stage, time: Duration| {
-            self.metrics.stage_seconds.with_label_values(&[stage]).observe(time.as_secs_f64())
-        });
-        observe("decode", decoding);
-
-        let span = info_span!("worker", timing = tracing::field::Empty);
-        let done = worker.run(task, ticket.clone()).instrument(span.clone()).await;
-        let Done { product, waited, times } =
-            done.ok_or_else(|| State::Failed.refusal())?.map_err(ApiError::internal)?;
-        let mut stages = vec![
-            ("decode", decoding),
-            ("queue", waited),
-            ("backbone", times.backbone),
-            ("head", times.head),
-        ];
-        span.record("timing", server_timing(&stages[1..]));
-        drop(span);
-
-        let start = Instant::now();
-        let reply = self.finish(product, &ticket).instrument(info_span!("solver")).await?;
-        stages.push(("solver", times.solver + start.elapsed()));
-        stages[1..].iter().for_each(|&(stage, time)| observe(stage, time));
-        Ok(Answer { reply, timing: server_timing(&stages) })
-    }
-
-    async fn finish(&self, product: Product, ticket: &Ticket) -> Result<Reply, ApiError> {
-        let soft = match product {
-            Product::Match(soft) => soft,
-            Product::Transfer(transfer) => return Ok(Reply::Transfer(transfer)),
-            Product::Set(tracks) => return Ok(Reply::Set(tracks)),
-        };
-        let is_small = soft.cell_count() <= INLINE_CELLS;
-        let decide = move || soft.decide(&mut ()).map_err(ApiError::internal);
-        let matching = if is_small { decide() } else { blocking(ticket, decide).await }?;
-        if !matching.matches.is_empty() {
-            let total: f32 = matching.matches.iter().map(|found| found.entropy).sum();
-            self.metrics.entropy.observe(f64::from(total) / matching.matches.len() as f64);
-        }
-        Ok(Reply::Match(matching))
+        // This is not worth failing a finished answer for, if it is a little over the estimate.
+        ticket.memory.resize(bytes.len() as u64).ok();
+        let body = Bytes::from_owner(ReservedBytes { bytes, _memory: ticket.memory });
+        Ok(Answer { body, timing })
     }
 }
 
-fn server_timing(stages: &[(&str, Duration)]) -> String {
-    let entries =
-        stages.iter().map(|(stage, time)| format!("{stage};dur={:.2}", time.as_secs_f64() * 1e3));
-    Vec::from_iter(entries).join(", ")
+struct ReservedBytes {
+    bytes: Vec<u8>,
+    _memory: Arc<Reservation>,
+}
+
+impl AsRef<[u8]> for ReservedBytes {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
 }

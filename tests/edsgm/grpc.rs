@@ -14,7 +14,8 @@ use tonic_types::StatusExt;
 
 use crate::fixtures::{Example, example_request, examples, random_points};
 use crate::harness::{Server, send, signal, wait_until};
-use crate::operation::stalled;
+use crate::isolation::begin_long_set;
+use crate::operation::{PATIENT, stalled};
 
 fn side(example: &Example) -> Side {
     Side {
@@ -32,14 +33,14 @@ fn pair([source, target]: &[Example; 2]) -> MatchRequest {
     }
 }
 
-fn connect(server: &Server) -> (tokio::runtime::Runtime, Channel) {
+pub fn connect(server: &Server) -> (tokio::runtime::Runtime, Channel) {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let channel = runtime
         .block_on(Channel::from_shared(format!("http://{}", server.address)).unwrap().connect());
     (runtime, channel.unwrap())
 }
 
-fn refusal<T: std::fmt::Debug>(result: Result<T, Status>) -> (Code, String, Option<String>) {
+pub fn refusal<T: std::fmt::Debug>(result: Result<T, Status>) -> (Code, String, Option<String>) {
     let status = result.unwrap_err();
     let info = status.get_details_error_info().unwrap();
     (status.code(), info.reason, info.metadata.get("field").cloned())
@@ -47,7 +48,8 @@ fn refusal<T: std::fmt::Debug>(result: Result<T, Status>) -> (Code, String, Opti
 
 #[test]
 fn every_call_answers_as_http_does() {
-    let (server, [source, target]) = (Server::start(&[]), examples());
+    let server = Server::start(&[]);
+    let [source, target] = examples();
     let (runtime, channel) = connect(&server);
     let mut client = MatcherClient::new(channel);
 
@@ -140,7 +142,7 @@ fn checks_and_limits_are_those_of_http() {
     }
     // Past the 4 MiB at which gRPC servers usually stop.
     assert!(call(padded(6)).is_ok());
-    let _holder = stalled(&server, 100);
+    let _holder = begin_long_set(&server);
     assert_eq!(refusal(call(target)).0, Code::ResourceExhausted);
 }
 
@@ -148,7 +150,8 @@ fn checks_and_limits_are_those_of_http() {
 fn the_api_key_guards_the_calls() {
     let server = Server::start(&["--api-key", "sesame"]);
     let (runtime, channel) = connect(&server);
-    let (mut client, mut request) = (MatcherClient::new(channel), Request::new(pair(&examples())));
+    let mut client = MatcherClient::new(channel);
+    let mut request = Request::new(pair(&examples()));
     assert_eq!(
         refusal(runtime.block_on(client.r#match(pair(&examples())))).0,
         Code::Unauthenticated
@@ -160,7 +163,7 @@ fn the_api_key_guards_the_calls() {
 
 #[test]
 fn sigterm_turns_health_off_and_answers_an_accepted_call() {
-    let mut server = Server::start(&[]);
+    let mut server = Server::start(PATIENT);
     let (runtime, channel) = connect(&server);
     let mut health = HealthClient::new(channel.clone());
     // A draining server sends GOAWAY, and the client cancels a check that it had not yet sent.
@@ -170,10 +173,8 @@ fn sigterm_turns_health_off_and_answers_an_accepted_call() {
     };
     wait_until(|| reports(ServingStatus::Serving));
 
-    let (holder, request) = (
-        stalled(&server, 100),
-        pair(&examples().map(|example| example.with(&random_points(0, 1500)))),
-    );
+    let holder = stalled(&server, 100);
+    let request = pair(&examples().map(|example| example.with(&random_points(0, 1500))));
     let call = runtime.spawn(async move { MatcherClient::new(channel).r#match(request).await });
     wait_until(|| server.metric("edsgm_batch_size_count") == 1.0);
     signal(&server.process, "TERM");

@@ -181,7 +181,9 @@ fn concurrent_requests_are_batched_and_each_gets_its_own_answer() {
     let server = Server::start(&["--max-batch", "8"]);
     std::thread::scope(|scope| {
         for shift in 0..TRUTH.len() {
-            let (server, mut request, mut truth) = (&server, example_request(), TRUTH);
+            let server = &server;
+            let mut request = example_request();
+            let mut truth = TRUTH;
             scope.spawn(move || {
                 request["source"]["keypoints"].as_array_mut().unwrap().rotate_left(shift);
                 truth.rotate_left(shift);

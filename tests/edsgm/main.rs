@@ -13,6 +13,7 @@ mod grpc;
 mod harness;
 mod http;
 mod imports;
+mod isolation;
 mod matching;
 mod operation;
 mod photos;

@@ -9,20 +9,30 @@ use serde_json::{Value, json};
 
 use crate::fixtures::{TRUTH, example_request, targets, write};
 use crate::harness::{Run, Server, edsgm, send, signal, wait_until};
+use crate::isolation::begin_long_set;
 
 const GONE: &str = r#"edsgm_requests_total{endpoint="/match",status="499"}"#;
 
-/// A request that has been admitted, and whose body has not been sent.
-pub fn stalled(server: &Server, length: usize) -> TcpStream {
-    let (mut stream, depth) =
-        (TcpStream::connect(&server.address).unwrap(), server.metric("edsgm_queue_depth"));
-    write!(stream, "POST /match HTTP/1.1\r\nHost: test\r\nConnection: close\r\n").unwrap();
+/// Flags for a server that waits for a stalled upload or a long job as long as a test may take.
+pub const PATIENT: &[&str] = &["--stall-seconds", "600", "--timeout-seconds", "600"];
+
+/// Sends the head of a request, and none of its body.
+pub fn open_request(server: &Server, path: &str, length: usize) -> TcpStream {
+    let mut stream = TcpStream::connect(&server.address).unwrap();
+    write!(stream, "POST {path} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n").unwrap();
     write!(stream, "Content-Type: application/json\r\nContent-Length: {length}\r\n\r\n").unwrap();
-    wait_until(|| server.metric("edsgm_queue_depth") > depth);
     stream
 }
 
-fn status_of(mut stream: TcpStream) -> String {
+/// A request whose body the server is waiting for.
+pub fn stalled(server: &Server, length: usize) -> TcpStream {
+    let before = server.metric("edsgm_uploads");
+    let stream = open_request(server, "/match", length);
+    wait_until(|| server.metric("edsgm_uploads") > before);
+    stream
+}
+
+pub fn status_of(mut stream: TcpStream) -> String {
     let mut line = [0; 12];
     stream.read_exact(&mut line).unwrap();
     String::from_utf8_lossy(&line[9..]).into_owned()
@@ -30,9 +40,9 @@ fn status_of(mut stream: TcpStream) -> String {
 
 #[test]
 fn a_full_queue_or_memory_gives_429_while_probes_answer() {
-    for (flag, length) in [("--max-queue", 100), ("--memory-mib", 1 << 20)] {
-        let server = Server::start(&[flag, "1"]);
-        let holder = stalled(&server, length);
+    for flag in ["--max-queue", "--memory-mib"] {
+        let server = Server::start(&[PATIENT, &[flag, "1"]].concat());
+        let holder = begin_long_set(&server);
         let response = server.post().json(&example_request()).send().unwrap();
         assert_eq!(
             (response.status().as_u16(), response.headers()["retry-after"].to_str().unwrap()),
@@ -46,8 +56,8 @@ fn a_full_queue_or_memory_gives_429_while_probes_answer() {
 }
 
 #[test]
-fn a_stalled_upload_gets_504() {
-    let server = Server::start(&["--timeout-seconds", "2"]);
+fn the_deadline_includes_the_upload() {
+    let server = Server::start(&["--timeout-seconds", "2", "--stall-seconds", "600"]);
     assert_eq!(status_of(stalled(&server, 100)), "504");
 }
 
@@ -57,7 +67,8 @@ fn a_client_that_leaves_is_counted_and_gives_up_its_place() {
     for side in ["source", "target"] {
         request[side]["keypoints"] = json!(crate::fixtures::random_points(0, 2000));
     }
-    let (server, body) = (Server::start(&[]), request.to_string());
+    let server = Server::start(PATIENT);
+    let body = request.to_string();
     stalled(&server, body.len()).write_all(body.as_bytes()).unwrap();
     wait_until(|| server.metric(GONE) == 1.0 && server.metric("edsgm_queue_depth") == 0.0);
     assert_eq!(server.metric("edsgm_match_entropy_count"), 0.0);
@@ -65,7 +76,8 @@ fn a_client_that_leaves_is_counted_and_gives_up_its_place() {
 
 #[test]
 fn sigterm_answers_what_was_accepted_and_exits_cleanly() {
-    let (mut server, body) = (Server::start(&[]), example_request().to_string());
+    let mut server = Server::start(PATIENT);
+    let body = example_request().to_string();
     let mut stream = stalled(&server, body.len());
     signal(&server.process, "TERM");
     wait_until(|| send(server.get("/readyz")).0 == 503);
@@ -93,11 +105,11 @@ fn requests_are_still_taken_while_load_balancers_notice_but_connections_are_not_
 
 #[test]
 fn sighup_swaps_the_model_under_load_and_keeps_it_if_the_folder_is_damaged() {
-    let (folder, mut saved) =
-        (tempfile::tempdir().unwrap(), SavedModel::open("edsgm-dinov2").unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let mut saved = SavedModel::open("edsgm-dinov2").unwrap();
     saved.save(folder.path()).unwrap();
-    let (server, done) =
-        (Server::start(&["--model", folder.path().to_str().unwrap()]), AtomicBool::new(false));
+    let server = Server::start(&["--model", folder.path().to_str().unwrap()]);
+    let done = AtomicBool::new(false);
     let model = || {
         let (status, answer) = send(server.post().json(&example_request()));
         assert_eq!((status, targets(&answer)), (200, TRUTH.to_vec()));
@@ -204,8 +216,8 @@ fn cors_is_off_until_an_origin_is_named() {
         let response = server.get("/info").header("origin", origin).send().unwrap();
         response.headers().get("access-control-allow-origin").is_some()
     };
-    let (closed, open) =
-        (Server::start(&[]), Server::start(&["--cors-origin", "https://App.example/"]));
+    let closed = Server::start(&[]);
+    let open = Server::start(&["--cors-origin", "https://App.example/"]);
     assert_eq!(
         [
             allowed(&closed, "https://app.example"),

@@ -2,43 +2,44 @@
 
 use std::collections::HashMap;
 
-use axum::http::{HeaderMap, StatusCode};
-use tonic::{Code, Status};
+use axum::response::Response;
+use tonic::Status;
 use tonic_types::{ErrorDetails, StatusExt};
 
-use crate::serve::error::ApiError;
+use crate::serve::error::{ApiError, Code};
 
-/// The HTTP statuses that are missing here are all `InvalidArgument`.
-const CODES: [(StatusCode, Code); 8] = [
-    (StatusCode::UNPROCESSABLE_ENTITY, Code::InvalidArgument),
-    (StatusCode::UNAUTHORIZED, Code::Unauthenticated),
-    (StatusCode::NOT_FOUND, Code::Unimplemented),
-    (StatusCode::PAYLOAD_TOO_LARGE, Code::OutOfRange),
-    (StatusCode::TOO_MANY_REQUESTS, Code::ResourceExhausted),
-    (StatusCode::INTERNAL_SERVER_ERROR, Code::Internal),
-    (StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable),
-    (StatusCode::GATEWAY_TIMEOUT, Code::DeadlineExceeded),
-];
-
-impl From<ApiError> for Status {
-    fn from(ApiError { code, message, field }: ApiError) -> Self {
-        let status = CODES.into_iter().find(|(status, _)| *status == code.status());
-        let reason = serde_json::json!(code);
-        let metadata = HashMap::from_iter(field.clone().map(|field| ("field".to_owned(), field)));
-        let details =
-            ErrorDetails::with_error_info(reason.as_str().unwrap_or_default(), "edsgm", metadata);
-        let message = field.map_or(message.clone(), |field| format!("{field}: {message}"));
-        Self::with_error_details(
-            status.map_or(Code::InvalidArgument, |(_, code)| code),
-            message,
-            details,
-        )
+fn grpc_code(code: Code) -> tonic::Code {
+    use Code::*;
+    match code {
+        MalformedBody
+        | UnsupportedContentType
+        | UnsupportedImageFormat
+        | UnknownField
+        | MissingField
+        | InvalidField
+        | DamagedImage
+        | NoKeypoints
+        | KeypointOutsideImage
+        | NormalisedKeypoints
+        | InvalidBbox => tonic::Code::InvalidArgument,
+        Unauthorized => tonic::Code::Unauthenticated,
+        NotFound | MethodNotAllowed => tonic::Code::Unimplemented,
+        BodyTooLarge | ImageTooLarge | TooManyKeypoints | TooManyImages => tonic::Code::OutOfRange,
+        QueueFull => tonic::Code::ResourceExhausted,
+        Internal => tonic::Code::Internal,
+        Unavailable => tonic::Code::Unavailable,
+        UploadStalled | DeadlineExceeded => tonic::Code::DeadlineExceeded,
     }
 }
 
-/// The HTTP status that stands for a failed call in the metrics.
-pub fn http_status(headers: &HeaderMap) -> Option<StatusCode> {
-    let code = Code::from_bytes(headers.get(Status::GRPC_STATUS)?.as_bytes());
-    let known = CODES.into_iter().find(|(_, known)| *known == code);
-    (code != Code::Ok).then(|| known.map_or(StatusCode::BAD_REQUEST, |(status, _)| status))
+/// The response for a failed call. It carries the error's code as an extension, for the metrics.
+pub fn failure(ApiError { code, message, field }: ApiError) -> Response {
+    let reason = serde_json::json!(code);
+    let metadata = HashMap::from_iter(field.clone().map(|field| ("field".to_owned(), field)));
+    let details =
+        ErrorDetails::with_error_info(reason.as_str().unwrap_or_default(), "edsgm", metadata);
+    let message = field.map_or(message.clone(), |field| format!("{field}: {message}"));
+    let mut response = Status::with_error_details(grpc_code(code), message, details).into_http();
+    response.extensions_mut().insert(code);
+    response
 }

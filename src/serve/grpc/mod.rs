@@ -1,50 +1,71 @@
 //! The gRPC edge: `edsgm.v1.Matcher`, with the standard health and reflection services.
+//!
+//! tonic's generated server would buffer and decode a message before any limit of ours could apply.
+//! So the matcher's calls, which are all unary, are plain axum handlers.
 
-mod convert;
 mod error;
+mod reply;
+mod request;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
-use anyhow::Result;
 use axum::Router;
 use axum::body::Body;
-use axum::extract::State;
-use axum::middleware::{self, Next};
-use axum::response::Response;
-pub(super) use error::http_status;
+use axum::extract::{Request, State};
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, HeaderValue};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, post};
+use bytes::Bytes;
+use futures_util::stream;
+use http_body::Frame;
+use http_body_util::StreamBody;
 use prost::Message;
-use tonic::{Request, Status};
+#[cfg(feature = "fuzzing")]
+pub(super) use request::parse;
+use tonic::Status;
+use tonic::metadata::GRPC_CONTENT_TYPE;
 use tonic_health::ServingStatus;
 use tonic_reflection::server::Builder;
 
-use self::proto::matcher_server::{Matcher, MatcherServer, SERVICE_NAME};
+use self::error::failure;
+use super::calls::{Call, MatchPair, MatchSet, TransferKeypoints};
+use super::config::ServerLimits;
+use super::edge::{self, SERVER_TIMING};
 use super::error::{ApiError, Code};
-use super::request;
-use super::service::{Admitted, Answer, Reply, Service};
-use crate::matching::SetLimits;
+use super::service::{Answer, Service};
 
-/// The messages, the server and a client.
+/// The messages, and a client.
 pub mod proto {
     tonic::include_proto!("edsgm.v1");
 }
 
+const SERVICE_NAME: &str = "edsgm.v1.Matcher";
 const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
-/// A message's flag and length.
-const FRAME_HEADER: usize = 5;
+/// The limit on a request for info, health or reflection.
+const SMALL_MESSAGE_BYTES: usize = 1024;
 
-pub(super) fn routes(service: &Arc<Service>) -> Result<Router> {
+type Handler = MethodRouter<Arc<Service>>;
+
+fn calls() -> Vec<(&'static str, Handler)> {
+    vec![
+        ("Match", unary::<MatchPair, proto::MatchResponse>()),
+        ("Transfer", unary::<TransferKeypoints, proto::TransferResponse>()),
+        ("MatchSet", unary::<MatchSet, proto::MatchSetResponse>()),
+        ("Info", post(async |service, request| info(service, request).await.map_err(failure))),
+    ]
+}
+
+pub(super) fn routes(service: &Arc<Service>) -> anyhow::Result<Router> {
     let (reporter, health) = tonic_health::server::health_reporter();
     let mut state = service.state.subscribe();
     tokio::spawn(async move {
         loop {
-            let ready = state.borrow_and_update().ready().is_ok();
+            let is_ready = state.borrow_and_update().ready().is_ok();
+            let status = if is_ready { ServingStatus::Serving } else { ServingStatus::NotServing };
             for name in ["", SERVICE_NAME] {
-                reporter
-                    .set_service_status(
-                        name,
-                        if ready { ServingStatus::Serving } else { ServingStatus::NotServing },
-                    )
-                    .await;
+                reporter.set_service_status(name, status).await;
             }
             let Ok(()) = state.changed().await else { return };
         }
@@ -54,137 +75,72 @@ pub(super) fn routes(service: &Arc<Service>) -> Result<Router> {
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-
-    let matcher = MatcherServer::new(Edge(service.clone()));
-    let path = |method| format!("/{SERVICE_NAME}/{method}");
-    // `admit` has already applied the limit on size.
-    let calls =
-        ["Match", "Transfer", "MatchSet"].into_iter().fold(Router::new(), |routes, method| {
-            routes
-                .route_service(&path(method), matcher.clone().max_decoding_message_size(usize::MAX))
-        });
-    Ok(calls
-        .route_layer(middleware::from_fn_with_state(service.clone(), admit))
-        .route_service(&path("Info"), matcher.max_decoding_message_size(1024))
-        .route_service("/grpc.health.v1.Health/{method}", health.max_decoding_message_size(1024))
+    let routes = calls().into_iter().fold(Router::new(), |routes, (method, handler)| {
+        routes.route(&format!("/{SERVICE_NAME}/{method}"), handler)
+    });
+    Ok(routes
+        .with_state(service.clone())
+        .route_service(
+            "/grpc.health.v1.Health/{method}",
+            health.max_decoding_message_size(SMALL_MESSAGE_BYTES),
+        )
         .route_service(
             "/grpc.reflection.v1.ServerReflection/{method}",
-            reflection().build_v1()?.max_decoding_message_size(1024),
+            reflection().build_v1()?.max_decoding_message_size(SMALL_MESSAGE_BYTES),
         )
         .route_service(
             "/grpc.reflection.v1alpha.ServerReflection/{method}",
-            reflection().build_v1alpha()?.max_decoding_message_size(1024),
+            reflection().build_v1alpha()?.max_decoding_message_size(SMALL_MESSAGE_BYTES),
         ))
 }
 
-/// tonic buffers a message before its handler runs, so admission has to come before tonic.
-async fn admit(
-    service: State<Arc<Service>>,
-    request: axum::extract::Request,
-    next: Next,
-) -> Response {
+/// The handler for the call `C`, which answers with the message `M`.
+fn unary<C: Call, M: Message + From<C::Reply> + 'static>() -> Handler {
+    post(async |State(service): State<Arc<Service>>, request: Request| {
+        let (head, body) = request.into_parts();
+        let upload = edge::upload(&service, body);
+        if head.headers.get("grpc-encoding").is_some_and(|encoding| encoding != "identity") {
+            return refuse_compression();
+        }
+        let read = |body, limits: &ServerLimits| request::parse(body, C::FIELDS, limits);
+        let write = |reply| framed(&M::from(reply));
+        match service.answer::<C>(edge::bearer_key(&head.headers), upload, read, write).await {
+            Ok(Answer { body, timing }) => {
+                ([(SERVER_TIMING, timing)], success(body)).into_response()
+            }
+            Err(error) => failure(error),
+        }
+    })
+}
+
+async fn info(service: State<Arc<Service>>, request: Request) -> Result<Response, ApiError> {
     let (head, body) = request.into_parts();
-    let (headers, is_set) = (head.headers.clone(), head.uri.path().ends_with("/MatchSet"));
-    let respond = async |admitted: Admitted, body: bytes::Bytes| {
-        check_message(&body, is_set, &service.config.limits.set.limits())?;
-        let mut request = axum::extract::Request::from_parts(head, Body::from(body));
-        request.extensions_mut().insert(admitted);
-        Ok(next.run(request).await)
-    };
-    service
-        .admit(&headers, body, respond)
+    axum::body::to_bytes(body, SMALL_MESSAGE_BYTES)
         .await
-        .unwrap_or_else(|error| Status::from(error).into_http())
+        .map_err(|_| Code::MalformedBody.because("this is not an InfoRequest, which is empty"))?;
+    let info = proto::InfoResponse::from(service.info(edge::bearer_key(&head.headers))?);
+    Ok(success(framed(&info)?.into()))
 }
 
-/// Refuses what would take far more memory than was sent: a length that the body does not have, and
-/// millions of empty images.
-fn check_message(body: &[u8], is_set: bool, limits: &SetLimits) -> Result<(), ApiError> {
-    #[derive(Message)]
-    struct Counted {
-        #[prost(message, repeated, tag = "1")]
-        images: Vec<()>,
-    }
-    let malformed =
-        || Code::MalformedBody.because("this is not one whole gRPC message; send it again");
-    let ([compressed, length @ ..], message) =
-        body.split_first_chunk::<FRAME_HEADER>().ok_or_else(malformed)?;
-    if u32::from_be_bytes(*length) as usize != message.len() {
-        return Err(malformed());
-    }
-    if is_set && *compressed == 0 {
-        limits.check(Counted::decode(message).map_err(|_| malformed())?.images.len(), 0)?;
-    }
-    Ok(())
+/// As the gRPC specification asks of a server that lacks the client's compression.
+fn refuse_compression() -> Response {
+    let status = Status::unimplemented("this server reads no compressed messages; turn that off");
+    ([("grpc-accept-encoding", "identity")], status.into_http::<Body>()).into_response()
 }
 
-/// Whether any call would admit this body as far as decoding.
-#[cfg(feature = "fuzzing")]
-pub fn parse_any(body: &[u8], config: &super::ServeConfig) -> bool {
-    fn admits<M: Message + Default + TryInto<request::Request>>(
-        body: &[u8],
-        is_set: bool,
-        config: &super::ServeConfig,
-    ) -> bool {
-        let message = check_message(body, is_set, &config.limits.set.limits())
-            .ok()
-            .and_then(|()| M::decode(&body[FRAME_HEADER..]).ok());
-        message
-            .and_then(|message| message.try_into().ok())
-            .is_some_and(|request| request.check(&config.limits).is_ok())
-    }
-    admits::<proto::MatchRequest>(body, false, config)
-        | admits::<proto::TransferRequest>(body, false, config)
-        | admits::<proto::MatchSetRequest>(body, true, config)
+/// An uncompressed message, after its flag and its length.
+fn framed(message: &impl Message) -> Result<Vec<u8>, ApiError> {
+    let length = u32::try_from(message.encoded_len()).map_err(ApiError::internal)?;
+    let mut frame = Vec::with_capacity(5 + length as usize);
+    frame.push(0);
+    frame.extend(length.to_be_bytes());
+    message.encode(&mut frame).map_err(ApiError::internal)?;
+    Ok(frame)
 }
 
-struct Edge(Arc<Service>);
-
-type Outcome<T> = Result<tonic::Response<T>, Status>;
-
-impl Edge {
-    async fn answer<M, R>(&self, request: Request<M>) -> Outcome<R>
-    where
-        M: TryInto<request::Request, Error = ApiError> + Send + 'static,
-        R: TryFrom<Reply, Error = ApiError>,
-    {
-        let (_, mut extensions, message) = request.into_parts();
-        let admitted = extensions
-            .remove::<Admitted>()
-            .ok_or_else(|| ApiError::internal("a call was not admitted"))?;
-        let Answer { reply, timing } = self.0.answer(admitted, move || message.try_into()).await?;
-        let mut response = tonic::Response::new(reply.try_into()?);
-        response
-            .metadata_mut()
-            .insert("server-timing", timing.parse().map_err(ApiError::internal)?);
-        Ok(response)
-    }
-}
-
-#[tonic::async_trait]
-impl Matcher for Edge {
-    async fn r#match(
-        &self,
-        request: Request<proto::MatchRequest>,
-    ) -> Outcome<proto::MatchResponse> {
-        self.answer(request).await
-    }
-
-    async fn transfer(
-        &self,
-        request: Request<proto::TransferRequest>,
-    ) -> Outcome<proto::TransferResponse> {
-        self.answer(request).await
-    }
-
-    async fn match_set(
-        &self,
-        request: Request<proto::MatchSetRequest>,
-    ) -> Outcome<proto::MatchSetResponse> {
-        self.answer(request).await
-    }
-
-    async fn info(&self, request: Request<proto::InfoRequest>) -> Outcome<proto::InfoResponse> {
-        Ok(tonic::Response::new(self.0.info(request.metadata().as_ref())?.into()))
-    }
+fn success(message: Bytes) -> Response {
+    let trailers = HeaderMap::from_iter([(Status::GRPC_STATUS, HeaderValue::from_static("0"))]);
+    let frames = [Frame::data(message), Frame::trailers(trailers)].map(Ok::<_, Infallible>);
+    let body = Body::new(StreamBody::new(stream::iter(frames)));
+    ([(CONTENT_TYPE, GRPC_CONTENT_TYPE)], body).into_response()
 }

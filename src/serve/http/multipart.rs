@@ -1,144 +1,112 @@
-//! Requests as forms.
+//! Reading the parts of a `multipart/form-data` body that is already in memory.
 
-use std::collections::HashMap;
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::mpsc::{self, TryRecvError};
+use std::task::Poll;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
-use http_body_util::{BodyExt, Full};
+use futures_util::{FutureExt, stream};
 
-use super::{Call, json};
-use crate::files;
-use crate::matching::MatchOptions;
-use crate::serve::error::{ApiError, Code};
-use crate::serve::request::{Request, SideRequest};
+use crate::serve::error::{ApiError, Code, excerpt};
 
-/// Each field's values, in the order sent.
-struct Form(HashMap<&'static str, Vec<Bytes>>);
+/// multer gets the body in pieces of this size.
+const PIECE_BYTES: usize = 16 << 10;
+/// The most pieces that a part's headers may take. multer has no such limit, and parsing megabytes
+/// of headers takes it many times their size.
+const MOST_HEADER_PIECES: usize = 4;
 
-impl Call {
-    pub(super) fn form_fields(self) -> &'static [&'static str] {
-        match self {
-            Self::Match => &[
-                "source_image",
-                "source_keypoints",
-                "source_bbox",
-                "target_image",
-                "target_keypoints",
-                "target_bbox",
-                "allow_unmatched",
-                "return_matrix",
-            ],
-            Self::Transfer => {
-                &["source_image", "source_keypoints", "source_bbox", "target_image", "target_bbox"]
-            }
-            Self::Set => &["image", "keypoints", "bbox"],
-        }
+pub struct Parts {
+    parser: multer::Multipart<'static>,
+    unread: Bytes,
+    /// Dropped at the end of the body, which tells the parser so.
+    feed: Option<mpsc::Sender<Bytes>>,
+}
+
+pub struct Part(multer::Field<'static>);
+
+impl Part {
+    pub fn name(&self) -> &str {
+        self.0.name().unwrap_or_default()
     }
 }
 
-pub fn parse(call: Call, content_type: &str, body: Bytes) -> Result<Request, ApiError> {
-    // All of the body is at hand, so the reader never waits.
-    let form = Form::read(call, content_type, body)
-        .now_or_never()
-        .ok_or_else(|| ApiError::internal("a form's reader waited"))??;
-    let side = |name: &str| form.side(name.to_owned(), &format!("{name}_"), 0, call);
-    Ok(match call {
-        Call::Match => {
-            let options = MatchOptions {
-                allow_unmatched: form.flag("allow_unmatched")?,
-                return_matrix: form.flag("return_matrix")?,
-            };
-            Request::Match([side("source")?, side("target")?], options)
-        }
-        Call::Transfer => Request::Transfer([side("source")?, side("target")?]),
-        Call::Set => {
-            let [images, keypoints, boxes] =
-                ["image", "keypoints", "bbox"].map(|name| form.0.get(name).map_or(0, Vec::len));
-            if keypoints != images || (boxes != images && boxes != 0) {
-                return Err(Code::InvalidField.because(format!("the form has {images} `image`, {keypoints} `keypoints` and {boxes} `bbox` fields; send `keypoints` for each image, and `bbox` for each (blank if need be) or for none")).at("images"));
-            }
-            let sides =
-                (0..images).map(|index| form.side(format!("images[{index}]"), "", index, call));
-            Request::Set(sides.collect::<Result<_, _>>()?)
-        }
-    })
-}
-
-impl Form {
-    async fn read(call: Call, content_type: &str, body: Bytes) -> Result<Self, ApiError> {
-        let malformed = |error| {
-            Code::MalformedBody.because(format!("this is not valid multipart/form-data ({error}); let the client write the Content-Type and its boundary"))
-        };
+impl Parts {
+    pub fn new(content_type: &str, body: Bytes) -> Result<Self, ApiError> {
         let boundary = multer::parse_boundary(content_type).map_err(malformed)?;
-        let mut parts = multer::Multipart::new(Full::new(body).into_data_stream(), boundary);
-        let (fields, mut form) = (call.form_fields(), HashMap::<_, Vec<_>>::new());
-        while let Some(part) = parts.next_field().await.map_err(malformed)? {
-            let name = part.name().unwrap_or_default();
-            let Some(&name) = fields.iter().find(|field| **field == name) else {
-                return Err(Code::UnknownField
-                    .because(format!(
-                        "unknown field {name:?}; the fields are {}",
-                        fields.join(", ")
-                    ))
-                    .at(name));
-            };
-            if form.contains_key(name) && !matches!(call, Call::Set) {
-                return Err(Code::InvalidField
-                    .because(format!("`{name}` was sent twice; send it once"))
-                    .at(name));
-            }
-            form.entry(name).or_default().push(part.bytes().await.map_err(malformed)?);
+        let (feed, pieces) = mpsc::channel();
+        let pieces = stream::poll_fn(move |_| match pieces.try_recv() {
+            Ok(piece) => Poll::Ready(Some(Ok::<Bytes, Infallible>(piece))),
+            Err(TryRecvError::Empty) => Poll::Pending,
+            Err(TryRecvError::Disconnected) => Poll::Ready(None),
+        });
+        Ok(Self {
+            parser: multer::Multipart::new(pieces, boundary),
+            unread: body,
+            feed: Some(feed),
+        })
+    }
+
+    /// The next part, of which only the headers have been read.
+    pub fn next_part(&mut self) -> Result<Option<Part>, ApiError> {
+        let part = self.parser.next_field();
+        let part = feed_until_done(part, &mut self.unread, &mut self.feed, MOST_HEADER_PIECES)?;
+        Ok(part.map(Part))
+    }
+
+    pub fn contents(&mut self, part: Part) -> Result<Bytes, ApiError> {
+        let most_pieces = self.unread.len().div_ceil(PIECE_BYTES) + 1;
+        feed_until_done(part.0.bytes(), &mut self.unread, &mut self.feed, most_pieces)
+    }
+}
+
+/// Polls `step`, and gives the parser another piece whenever it needs more.
+fn feed_until_done<T>(
+    step: impl Future<Output = multer::Result<T>>,
+    unread: &mut Bytes,
+    feed: &mut Option<mpsc::Sender<Bytes>>,
+    most_pieces: usize,
+) -> Result<T, ApiError> {
+    let mut step = pin!(step);
+    for _ in 0..=most_pieces {
+        if let Some(outcome) = step.as_mut().now_or_never() {
+            return outcome.map_err(malformed);
         }
-        Ok(Self(form))
+        if let Some(sender) = feed {
+            sender.send(unread.split_to(PIECE_BYTES.min(unread.len()))).ok();
+        }
+        feed.take_if(|_| unread.is_empty());
+    }
+    Err(malformed("no part starts where one should, or its headers are too long"))
+}
+
+fn malformed(cause: impl ToString) -> ApiError {
+    Code::MalformedBody.because(format!(
+        "this is not valid multipart/form-data ({}); let the client write the Content-Type and its boundary",
+        excerpt(&cause.to_string())
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(body: Vec<u8>) -> Result<Vec<Bytes>, ApiError> {
+        let mut parts = Parts::new("multipart/form-data; boundary=edge", body.into())?;
+        let mut contents = Vec::new();
+        while let Some(part) = parts.next_part()? {
+            contents.push(parts.contents(part)?);
+        }
+        Ok(contents)
     }
 
-    /// Forms send blank inputs too, which count as absent.
-    fn text(&self, name: &str, index: usize) -> Result<Option<String>, ApiError> {
-        let Some(bytes) = self.0.get(name).and_then(|all| all.get(index)) else { return Ok(None) };
-        let text = files::decode_text(bytes).map_err(|error| {
-            Code::InvalidField.because(format!("cannot read `{name}`: {error}")).at(name)
-        })?;
-        Ok(Some(text.trim().to_owned()).filter(|text| !text.is_empty()))
-    }
-
-    fn side(
-        &self,
-        name: String,
-        prefix: &str,
-        index: usize,
-        call: Call,
-    ) -> Result<SideRequest, ApiError> {
-        let field = |part| format!("{prefix}{part}");
-        let missing = |part| {
-            Code::MissingField
-                .because(format!("missing field `{prefix}{part}`; add it"))
-                .at(format!("{name}.{part}"))
-        };
-        let image = self
-            .0
-            .get(&*field("image"))
-            .and_then(|images| images.get(index))
-            .ok_or_else(|| missing("image"))?;
-        let keypoints = match self.text(&field("keypoints"), index)? {
-            Some(text) => json::from_str(&text, &format!("{name}.keypoints"))?,
-            None if call.form_fields().contains(&&*field("keypoints")) => {
-                return Err(missing("keypoints"));
-            }
-            None => Vec::new(),
-        };
-        let bbox = self
-            .text(&field("bbox"), index)?
-            .map(|text| json::from_str(&text, &format!("{name}.bbox")));
-        Ok(json::side(name, image.clone(), keypoints, bbox.transpose()?.flatten()))
-    }
-
-    fn flag(&self, name: &str) -> Result<bool, ApiError> {
-        match self.text(name, 0)?.unwrap_or_default().to_lowercase().as_str() {
-            "true" | "1" | "on" | "yes" => Ok(true),
-            "false" | "0" | "off" | "no" | "" => Ok(false),
-            _ => {
-                Err(Code::InvalidField.because(format!("`{name}` must be true or false")).at(name))
-            }
+    #[test]
+    fn parts_are_whole_wherever_a_piece_ends() {
+        let header = b"--edge\r\nContent-Disposition: form-data; name=\"a\"\r\n\r\n";
+        for length in PIECE_BYTES - 200..PIECE_BYTES {
+            let first = Vec::from_iter(b"\r\n--edg\r".iter().copied().cycle().take(length));
+            let body = [header, &first[..], b"\r\n", header, b"second\r\n--edge--\r\n"].concat();
+            assert_eq!(read(body).unwrap(), [&first[..], b"second"]);
         }
     }
 }

@@ -4,16 +4,17 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use clap::{Args, FromArgMatches};
 use reqwest::blocking::Client;
 use serde_json::json;
 
 use super::*;
-use crate::matching::{ModelInfo, StageTimes, Transfer};
+use crate::matching::{Matcher, ModelInfo, Pair, SoftMatching};
 use crate::model::BackboneKind;
 use crate::scene::EXAMPLES;
-use crate::serve::engine::{Engine, Product, Task};
+use crate::serve::engine::Engine;
+use crate::{Error, Monitor};
 
 /// A request's number of keypoints says what the engine does with it.
 const GOOD: usize = 1;
@@ -21,12 +22,15 @@ const BAD: usize = 2;
 const PANIC: usize = 3;
 const RUIN_DEVICE: usize = 4;
 const WAIT: usize = 5;
+/// This one is costly, and works in slices until it is released.
+const LONG: usize = 1000;
 
 #[derive(Default)]
 struct Fake {
     batches: Mutex<Vec<Vec<usize>>>,
     released: AtomicBool,
     ruined: AtomicBool,
+    cancelled: AtomicBool,
 }
 
 impl Engine for Arc<Fake> {
@@ -44,21 +48,28 @@ impl Engine for Arc<Fake> {
         64
     }
 
-    fn run(&self, tasks: &[&Task]) -> Result<Vec<(Product, StageTimes)>> {
-        let kind = |task: &&Task| {
-            if let Task::Transfer(source, _) = task { source.graph.node_count() } else { 0 }
-        };
-        let kinds = Vec::from_iter(tasks.iter().map(kind));
+    fn match_pairs(
+        &self,
+        pairs: &[&Pair],
+        monitor: &mut dyn Monitor,
+    ) -> crate::Result<Vec<SoftMatching>> {
+        let kinds = Vec::from_iter(pairs.iter().map(|pair| pair.source.graph.node_count()));
         self.batches.lock().unwrap().push(kinds.clone());
         assert!(!kinds.contains(&PANIC), "the test asked for a panic");
         wait_until(|| !kinds.contains(&WAIT) || self.released.load(Ordering::SeqCst));
+        while kinds.contains(&LONG) && !self.released.load(Ordering::SeqCst) {
+            thread::sleep(Duration::from_millis(5));
+            monitor.progress(0.5).inspect_err(|_| self.cancelled.store(true, Ordering::SeqCst))?;
+        }
         self.ruined.fetch_or(kinds.contains(&RUIN_DEVICE), Ordering::SeqCst);
         if kinds.contains(&BAD) || kinds.contains(&RUIN_DEVICE) {
-            bail!("out of memory");
+            return Err(Error::Compute("out of memory".to_owned()));
         }
-        let product =
-            || Product::Transfer(Transfer { model: "fake".to_owned(), keypoints: Vec::new() });
-        Ok(kinds.iter().map(|_| (product(), StageTimes::default())).collect())
+        Ok(kinds.iter().map(|_| SoftMatching::default()).collect())
+    }
+
+    fn matcher(&self) -> crate::Result<&Matcher> {
+        Err(Error::Model("the fake engine only matches pairs".to_owned()))
     }
 
     fn check(&self) -> Result<()> {
@@ -90,9 +101,11 @@ impl Server {
     fn start(flags: &[&str]) -> Self {
         let command = ServeConfig::augment_args(clap::Command::new("serve")).no_binary_name(true);
         let config = ServeConfig::from_arg_matches(&command.get_matches_from(flags)).unwrap();
-        let (runtime, fake) = (tokio::runtime::Runtime::new().unwrap(), Arc::new(Fake::default()));
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let fake = Arc::new(Fake::default());
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (url, engine) = (format!("http://{}", listener.local_addr().unwrap()), fake.clone());
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let engine = fake.clone();
         let thread = thread::spawn(move || {
             runtime.block_on(run(listener, config, Arc::new(move |_| Ok(Box::new(engine.clone())))))
         });
@@ -103,14 +116,14 @@ impl Server {
     /// Gives the status.
     fn send(&self, kind: usize) -> JoinHandle<u16> {
         let image = base64_simd::STANDARD.encode_to_string(EXAMPLES[0].photo);
-        let body = json!({"source": {"image": image, "keypoints": vec![[9, 9]; kind]}, "target": {"image": image}});
-        let request = client().post(format!("{}/transfer", self.url)).json(&body);
+        let body = json!({"source": {"image": image, "keypoints": vec![[9, 9]; kind]}, "target": {"image": image, "keypoints": [[9, 9]]}});
+        let request = client().post(format!("{}/match", self.url)).json(&body);
         thread::spawn(move || request.send().unwrap().status().as_u16())
     }
 
     /// Sends a request that holds the worker, and gives it once it does.
-    fn hold(&self) -> JoinHandle<u16> {
-        let holder = self.send(WAIT);
+    fn hold(&self, kind: usize) -> JoinHandle<u16> {
+        let holder = self.send(kind);
         wait_until(|| !self.batches().is_empty());
         holder
     }
@@ -138,7 +151,7 @@ impl Server {
 #[test]
 fn a_bad_task_does_not_fail_its_batch_mates() {
     let server = Server::start(&[]);
-    let requests = [server.hold(), server.send(GOOD), server.send(BAD), server.send(GOOD)];
+    let requests = [server.hold(WAIT), server.send(GOOD), server.send(BAD), server.send(GOOD)];
     server.wait_for_queued(4);
     server.fake.released.store(true, Ordering::SeqCst);
     assert_eq!(requests.map(|request| request.join().unwrap()), [200, 200, 500, 200]);
@@ -148,7 +161,10 @@ fn a_bad_task_does_not_fail_its_batch_mates() {
 #[test]
 fn work_past_its_deadline_is_dropped() {
     let server = Server::start(&["--timeout-seconds", "3"]);
-    assert_eq!([server.hold(), server.send(BAD)].map(|request| request.join().unwrap()), [504; 2]);
+    assert_eq!(
+        [server.hold(WAIT), server.send(BAD)].map(|request| request.join().unwrap()),
+        [504; 2]
+    );
     server.fake.released.store(true, Ordering::SeqCst);
     assert_eq!(server.send(GOOD).join().unwrap(), 200);
     assert_eq!(server.batches(), [[WAIT], [GOOD]]);
@@ -158,7 +174,7 @@ fn work_past_its_deadline_is_dropped() {
 fn a_panic_or_a_ruined_device_fails_the_waiters_and_ends_the_server() {
     for (kind, cause) in [(PANIC, "the worker panicked"), (RUIN_DEVICE, "the device is ruined")] {
         let server = Server::start(&[]);
-        let requests = [server.hold(), server.send(GOOD), server.send(kind)];
+        let requests = [server.hold(WAIT), server.send(GOOD), server.send(kind)];
         server.wait_for_queued(3);
         server.fake.released.store(true, Ordering::SeqCst);
         assert_eq!(requests.map(|request| request.join().unwrap())[1..], [503; 2]);
@@ -169,9 +185,35 @@ fn a_panic_or_a_ruined_device_fails_the_waiters_and_ends_the_server() {
 #[test]
 fn a_hang_fails_the_waiter_and_ends_the_server() {
     let server = Server::start(&["--hang-seconds", "1"]);
-    assert_eq!(server.hold().join().unwrap(), 503);
+    assert_eq!(server.hold(WAIT).join().unwrap(), 503);
     server.fake.released.store(true, Ordering::SeqCst);
     server.assert_ends_with("the worker has hung");
+}
+
+#[test]
+fn short_jobs_pass_a_long_one_and_a_bad_one_among_them_fails_alone() {
+    let server = Server::start(&[]);
+    let long = server.hold(LONG);
+    assert_eq!([GOOD, BAD, GOOD].map(|kind| server.send(kind).join().unwrap()), [200, 500, 200]);
+    assert!(!long.is_finished());
+    server.fake.released.store(true, Ordering::SeqCst);
+    assert_eq!(long.join().unwrap(), 200);
+}
+
+#[test]
+fn a_long_job_feeds_the_watchdog_and_stops_at_its_deadline() {
+    let server = Server::start(&["--hang-seconds", "2", "--timeout-seconds", "6"]);
+    assert_eq!(server.hold(LONG).join().unwrap(), 504);
+    wait_until(|| server.fake.cancelled.load(Ordering::SeqCst));
+    assert!(!server.thread.is_finished());
+}
+
+#[test]
+fn a_device_that_is_ruined_during_a_long_job_ends_the_server() {
+    let server = Server::start(&[]);
+    let requests = [server.hold(LONG), server.send(RUIN_DEVICE)];
+    assert_eq!(requests.map(|request| request.join().unwrap()), [503; 2]);
+    server.assert_ends_with("the device is ruined");
 }
 
 #[test]
