@@ -1,5 +1,7 @@
-//! The server under loads that it must survive: `cargo bench --bench load -- overload|mixed|largest`.
+//! The server under loads that it must survive: `cargo bench --bench load -- NAME`.
 
+mod connection;
+mod isolation;
 mod requests;
 #[path = "../server/mod.rs"]
 mod server;
@@ -10,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
-use requests::{Connection, Request};
+use connection::Connection;
 use server::Server;
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -21,6 +23,9 @@ enum Load {
     Mixed,
     /// 64 clients send 120-megapixel photos, and retry on 429.
     Largest,
+    /// Ordinary requests beside the worst legal ones and beside stalled uploads, for a minute. This
+    /// always starts servers of its own.
+    Isolation,
 }
 
 #[derive(Parser)]
@@ -46,24 +51,30 @@ type Answer = (u16, Duration);
 
 fn main() -> Result<()> {
     let Flags { load, address, pid, .. } = Flags::parse();
+    let run = match load {
+        Load::Overload => Target::overload,
+        Load::Mixed => Target::mixed,
+        Load::Largest => Target::largest,
+        Load::Isolation => return isolation::run(),
+    };
     let own;
     let target = match address.zip(pid) {
         Some((address, pid)) => Target { address, pid },
         None => {
             own = Server::start()?;
-            Target { address: own.address.clone(), pid: own.process.id() }
+            Target::of(&own)
         }
     };
-    match load {
-        Load::Overload => target.overload(),
-        Load::Mixed => target.mixed(),
-        Load::Largest => target.largest(),
-    }?;
+    run(&target)?;
     println!("peak resident memory: {:.0} MB", target.megabytes("VmHWM:")?);
     Ok(())
 }
 
 impl Target {
+    fn of(server: &Server) -> Self {
+        Self { address: server.address.clone(), pid: server.process.id() }
+    }
+
     fn megabytes(&self, field: &str) -> Result<f64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid))?;
         let kib = status
@@ -80,7 +91,8 @@ impl Target {
         count: usize,
         turn: impl Fn(usize, &mut Connection) -> Result<Answer> + Sync,
     ) -> Result<(Vec<Answer>, f64)> {
-        let (next, start) = (AtomicUsize::new(0), Instant::now());
+        let next = AtomicUsize::new(0);
+        let start = Instant::now();
         let client = || -> Result<Vec<Answer>> {
             let mut connection = Connection::open(&self.address)?;
             let turns = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
@@ -104,7 +116,8 @@ impl Target {
         };
         let peak =
             || self.run(8, 600, send).map(|(answers, seconds)| answers.len() as f64 / seconds);
-        let (before, start) = (peak()?, Instant::now());
+        let before = peak()?;
+        let start = Instant::now();
         let (answers, seconds) =
             self.run(300, (10.0 * before * 120.0) as usize, |index, connection| {
                 std::thread::sleep(
@@ -113,8 +126,8 @@ impl Target {
                 );
                 send(index, connection)
             })?;
-        let (after, served) =
-            (peak()?, answers.iter().filter(|answer| answer.0 == 200).count() as f64 / seconds);
+        let after = peak()?;
+        let served = answers.iter().filter(|answer| answer.0 == 200).count() as f64 / seconds;
         println!(
             "peak: {before:.1} pairs/s before and {after:.1} after; offered {:.0} a second for {seconds:.0} s",
             answers.len() as f64 / seconds
@@ -127,7 +140,8 @@ impl Target {
     }
 
     fn mixed(&self) -> Result<()> {
-        let (requests, mut all) = (requests::mixed(500)?, Vec::new());
+        let requests = requests::mixed(500)?;
+        let mut all = Vec::new();
         for round in 1..=10 {
             let total = AtomicUsize::new(0);
             let (answers, _) = self.run(8, 2000, |index, connection| {
@@ -152,7 +166,8 @@ impl Target {
     }
 
     fn largest(&self) -> Result<()> {
-        let (requests, refusals): (Vec<Request>, _) = (requests::largest()?, AtomicUsize::new(0));
+        let requests = requests::largest()?;
+        let refusals = AtomicUsize::new(0);
         let (answers, seconds) = self.run(64, 64, |index, connection| {
             loop {
                 let answer = connection.send(&requests[index % requests.len()])?;

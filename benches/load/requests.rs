@@ -1,10 +1,8 @@
 //! Requests as ready-made bytes, so that sending them takes little from the server's cores.
 
-use std::io::{BufRead, BufReader, Cursor, Read, Write};
-use std::net::TcpStream;
-use std::time::{Duration, Instant};
+use std::io::Cursor;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use edsgm::scene::Point;
 use image::codecs::jpeg::JpegEncoder;
 use image::{DynamicImage, ImageFormat, Rgb, RgbImage, imageops};
@@ -12,52 +10,19 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 
-pub struct Request(Vec<u8>);
-
-pub struct Connection(BufReader<TcpStream>);
-
-impl Connection {
-    pub fn open(address: &str) -> Result<Self> {
-        let stream = TcpStream::connect(address)?;
-        stream.set_nodelay(true)?;
-        Ok(Self(BufReader::new(stream)))
-    }
-
-    /// For answers short enough to have a length.
-    pub fn send(&mut self, request: &Request) -> Result<(u16, Duration)> {
-        let start = Instant::now();
-        self.0.get_mut().write_all(&request.0)?;
-        let head = Vec::from_iter(
-            self.0.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()),
-        );
-        let length = head
-            .iter()
-            .find_map(|line| line.strip_prefix("content-length: "))
-            .context("the server gave no answer")?;
-        self.0.read_exact(&mut vec![0; length.parse()?])?;
-        Ok((head[0][9..12].parse()?, start.elapsed()))
-    }
-}
-
-fn post(path: &str, content_type: &str, body: &[u8]) -> Request {
-    let head = format!(
-        "POST {path} HTTP/1.1\r\nHost: bench\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\n\r\n",
-        body.len()
-    );
-    Request([head.as_bytes(), body].concat())
-}
+use crate::connection::Request;
 
 fn post_json(path: &str, body: &Value) -> Request {
-    post(path, "application/json", body.to_string().as_bytes())
+    Request::post(path, "application/json", body.to_string().as_bytes())
 }
 
 #[derive(Clone)]
-struct Side {
+struct LabelledPhoto {
     photo: Vec<u8>,
     points: Vec<Point>,
 }
 
-impl Side {
+impl LabelledPhoto {
     /// A random crop of an example photo.
     fn new(rng: &mut ChaCha8Rng, width: u32, format: ImageFormat, points: usize) -> Result<Self> {
         let photo =
@@ -89,7 +54,7 @@ impl Side {
     }
 }
 
-fn form(sides: [&Side; 2]) -> Request {
+fn form(sides: [&LabelledPhoto; 2]) -> Request {
     let mut body = Vec::new();
     for (name, side) in ["source", "target"].into_iter().zip(sides) {
         for (field, value) in
@@ -101,13 +66,13 @@ fn form(sides: [&Side; 2]) -> Request {
         }
     }
     body.extend(b"--edsgm-load--\r\n");
-    post("/match", "multipart/form-data; boundary=edsgm-load", &body)
+    Request::post("/match", "multipart/form-data; boundary=edsgm-load", &body)
 }
 
 /// Two 500 px JPEGs with 10 points each.
 pub fn ordinary(count: usize) -> Result<Vec<Request>> {
     let rng = &mut ChaCha8Rng::seed_from_u64(0);
-    let mut side = || Side::new(rng, 500, ImageFormat::Jpeg, 10).map(|side| side.json());
+    let mut side = || LabelledPhoto::new(rng, 500, ImageFormat::Jpeg, 10).map(|side| side.json());
     (0..count)
         .map(|_| Ok(post_json("/match", &json!({"source": side()?, "target": side()?}))))
         .collect()
@@ -121,26 +86,24 @@ pub fn mixed(count: usize) -> Result<Vec<(Request, bool)>> {
             .get(index % 13)
             .copied()
             .unwrap_or(ImageFormat::Jpeg);
-        let (width, points) = (
-            if index % 97 == 5 { 3000 } else { rng.random_range(100..700) },
-            if index % 41 == 1 { 300 } else { rng.random_range(1..30) },
-        );
-        let (a, b) = (
-            Side::new(rng, width, format, points)?,
-            Side::new(rng, 500, ImageFormat::Jpeg, points + index % 3)?,
-        );
-        let with = |target: Side| {
+        let width = if index % 97 == 5 { 3000 } else { rng.random_range(100..700) };
+        let points = if index % 41 == 1 { 300 } else { rng.random_range(1..30) };
+        let a = LabelledPhoto::new(rng, width, format, points)?;
+        let b = LabelledPhoto::new(rng, 500, ImageFormat::Jpeg, points + index % 3)?;
+        let with = |target: LabelledPhoto| {
             post_json(
                 "/match",
                 &json!({"source": a.json(), "target": target.json(), "allow_unmatched": index.is_multiple_of(3)}),
             )
         };
         let request = match index % 50 {
-            0 => with(Side { photo: b.photo[..b.photo.len() / 2].to_vec(), ..b }),
-            10 => with(Side { photo: b"no photo".to_vec(), ..b }),
-            20 => with(Side { points: vec![[9.0, 9.0]; 3000], ..b }),
-            30 => with(Side { points: vec![[-900.0, 9.0]], ..b }),
-            40 => post("/match", "application/json", &a.json().to_string().as_bytes()[..100]),
+            0 => with(LabelledPhoto { photo: b.photo[..b.photo.len() / 2].to_vec(), ..b }),
+            10 => with(LabelledPhoto { photo: b"no photo".to_vec(), ..b }),
+            20 => with(LabelledPhoto { points: vec![[9.0, 9.0]; 3000], ..b }),
+            30 => with(LabelledPhoto { points: vec![[-900.0, 9.0]], ..b }),
+            40 => {
+                Request::post("/match", "application/json", &a.json().to_string().as_bytes()[..100])
+            }
             3 => post_json(
                 "/transfer",
                 &json!({"source": a.json(), "target": {"image": b.json()["image"]}}),
@@ -160,11 +123,42 @@ pub fn largest() -> Result<Vec<Request>> {
     let grainy = RgbImage::from_fn(12_000, 10_000, |x, y| {
         Rgb([(x / 60) as u8, (y / 50) as u8, 90].map(|level| level + rng.random_range(0..19)))
     });
-    let sides = [
-        Side::of(&grainy.into(), ImageFormat::Jpeg, 10, rng)?,
-        Side::of(&DynamicImage::new_rgba8(12_000, 10_000), ImageFormat::Png, 10, rng)?,
-    ];
+    let sides =
+        [LabelledPhoto::of(&grainy.into(), ImageFormat::Jpeg, 10, rng)?, plain_and_huge(rng)?];
     let requests = sides.map(|side| form([&side, &side]));
     println!("bodies of {:?} MiB", requests.each_ref().map(|request| request.0.len() >> 20));
     Ok(requests.into())
+}
+
+fn plain_and_huge(rng: &mut ChaCha8Rng) -> Result<LabelledPhoto> {
+    LabelledPhoto::of(&DynamicImage::new_rgba8(12_000, 10_000), ImageFormat::Png, 10, rng)
+}
+
+/// A request whose body is `length` spaces.
+pub fn padded(length: usize) -> Request {
+    Request::post("/match", "application/json", &vec![b' '; length])
+}
+
+/// The legal requests that take longest, in each stage of the work, with their names.
+pub fn worst() -> Result<Vec<(&'static str, Request)>> {
+    let rng = &mut ChaCha8Rng::seed_from_u64(3);
+    let huge = plain_and_huge(rng)?;
+    let mut photos = |counts: &[usize]| -> Result<Vec<Value>> {
+        let photo = |&count| Ok(LabelledPhoto::new(rng, 500, ImageFormat::Jpeg, count)?.json());
+        counts.iter().map(photo).collect()
+    };
+    let set = |images: Vec<Value>| post_json("/match/set", &json!({"images": images}));
+    let pair = photos(&[2048; 2])?;
+    let pair = json!({"source": pair[0], "target": pair[1], "return_matrix": true});
+    Ok(vec![
+        (
+            "a set of 4 × 2,040 and 21 × 1 points",
+            set(photos(&[&[2040; 4][..], &[1; 21]].concat())?),
+        ),
+        ("a set of 25 × 327 points", set(photos(&[327; 25])?)),
+        ("a set of 4 × 2,048 points", set(photos(&[2048; 4])?)),
+        ("a set of 256 × 32 points", set(photos(&[32; 256])?)),
+        ("a pair of 2,048 points, with its matrix", post_json("/match", &pair)),
+        ("a set of 16 PNGs of 120 megapixels", set(vec![huge.json(); 16])),
+    ])
 }

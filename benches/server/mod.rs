@@ -1,3 +1,5 @@
+//! The real server, for the benchmarks that call it.
+
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
@@ -13,8 +15,13 @@ pub struct Server {
 
 impl Server {
     pub fn start() -> Result<Self> {
+        Self::with_flags(&[])
+    }
+
+    pub fn with_flags(flags: &[&str]) -> Result<Self> {
         let mut process = Command::new(EDSGM)
             .args(["serve", "--listen", "127.0.0.1:0"])
+            .args(flags)
             .stderr(Stdio::piped())
             .spawn()?;
         let mut log =

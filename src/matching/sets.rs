@@ -13,6 +13,8 @@ use crate::{Fault, Monitor, Part, Result, Stage};
 const OFFSETS: [usize; 12] = [1, 2, 3, 5, 8, 13, 21, 34, 55, 89, 144, 233];
 /// The most pairs whose soft matchings are held at once.
 const PAIRS_AT_ONCE: usize = 64;
+/// Large pairs are held only up to this many cells in all.
+const CELLS_AT_ONCE: usize = 1 << 22;
 /// The head's share of the time from features to tracks. Solving for the tracks takes the rest.
 const HEAD_SHARE: f32 = 0.95;
 
@@ -104,7 +106,8 @@ pub fn track_described(
     let all_pairs = compared_pairs(photos.len());
     let share = |pairs: usize| HEAD_SHARE * (pairs as f32 / all_pairs.len() as f32);
     let mut done = 0;
-    for pairs in all_pairs.chunks(PAIRS_AT_ONCE) {
+    while done < all_pairs.len() {
+        let pairs = next_pairs(&all_pairs[done..], photos);
         let described = pairs
             .iter()
             .map(|pair| DescribedPair { sides: pair.map(|photo| photos[photo]), options });
@@ -119,6 +122,16 @@ pub fn track_described(
     let portion = &mut Portion::new(monitor, HEAD_SHARE..1.0);
     let tracks = Stage::Solver.time_in_slices(portion, |monitor| links.tracks(monitor))?;
     Ok(Tracks { model: model.config.name.clone(), tracks })
+}
+
+/// As many of the first `remaining` pairs as may be held at once, and at least one.
+fn next_pairs<'a>(remaining: &'a [[usize; 2]], photos: &[AttributedGraph]) -> &'a [[usize; 2]] {
+    let mut cells = 0;
+    let fits = |[a, b]: &&[usize; 2]| {
+        cells += photos[*a].graph.node_count() * photos[*b].graph.node_count();
+        cells <= CELLS_AT_ONCE
+    };
+    &remaining[..remaining.iter().take(PAIRS_AT_ONCE).take_while(fits).count().max(1)]
 }
 
 /// The pairs of photos that the head sees, in a set of `count`.

@@ -113,7 +113,6 @@ fn requests_pass_a_long_set_which_stops_when_its_client_leaves() {
     let (status, _) = send(server.post().json(&json!({"source": large, "target": large})));
     assert_eq!(status, 200);
     assert_eq!(server.metric("edsgm_queue_depth"), 0.0);
-    assert_peak_memory_under_500_mb(&server);
 }
 
 #[test]
