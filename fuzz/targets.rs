@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use clap::{Args, FromArgMatches};
-use edsgm::cli::keypoint_file::KeypointFile;
+use edsgm::annotations::{LabelFile, to_coco};
 use edsgm::cli::pair_list;
 use edsgm::scene::{Limits, Photo};
 use edsgm::serve::{ServeConfig, parse_any};
@@ -50,15 +50,32 @@ static DATASETS: LazyLock<tempfile::TempDir> = LazyLock::new(|| {
     folder
 });
 
+/// A photo, and the files that a YOLO dataset or a DeepLabCut project leads to.
+static PROJECT: LazyLock<tempfile::TempDir> = LazyLock::new(|| {
+    let folder = tempfile::tempdir().unwrap();
+    for (seed, name) in [
+        ("photo/png", "a.png"),
+        ("yolo/labels", "a.txt"),
+        ("deeplabcut/labels", "CollectedData_s.csv"),
+    ] {
+        std::fs::copy(Path::new("fuzz/seeds").join(seed), folder.path().join(name)).unwrap();
+    }
+    folder
+});
+
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let text = || String::from_utf8_lossy(bytes);
     let _accepted = match TARGET.as_str() {
         "json" => parse_any("application/json", bytes, &CONFIG),
         "form" => parse_any("multipart/form-data; boundary=b", bytes, &CONFIG),
         "grpc" => parse_any("application/grpc", bytes, &CONFIG),
-        "keypoints" => KeypointFile::parse(&text())
-            .and_then(|file| file.keypoints(Path::new("a.json"), Path::new("a.jpg"), None))
-            .is_ok(),
+        // The format is recognised from the bytes, so each of these targets differs only in its seeds.
+        "coco" | "deeplabcut" | "dlib" | "label_studio" | "labelme" | "list" | "pts" | "table"
+        | "tps" | "yolo" => labels(bytes, "a.labels"),
+        // A dataset's paths could lead to a search of the whole disk.
+        "yaml" => {
+            !text().contains(['/', '\\']) && !text().contains("..") && labels(bytes, "a.yaml")
+        }
         "pairs" => pair_list::parse(&text()).is_ok(),
         "photo" => Photo::open(bytes, &Limits { max_megapixels: 1, ..Limits::default() })
             .and_then(|photo| photo.crop(photo.bounds(), [4, 4]))
@@ -68,12 +85,20 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     };
 });
 
+/// Parses the bytes as a label file beside a photo, and uses the result in each way.
+fn labels(bytes: &[u8], name: &str) -> bool {
+    let folder = PROJECT.path();
+    let Ok(file) = LabelFile::parse(bytes, folder.join(name)) else { return false };
+    file.annotations_of(folder.join("a.png")).is_ok() & to_coco(&file.annotations(), folder).is_ok()
+}
+
 /// The first byte picks the file that the rest replaces.
 fn dataset(bytes: &[u8]) -> bool {
     let Some((choice, contents)) = bytes.split_first() else { return false };
     let (dataset, file, _) = DATASET_FILES[usize::from(*choice) % DATASET_FILES.len()];
     let folder = DATASETS.path().join(dataset);
-    let (path, before) = (folder.join(file), std::fs::read(folder.join(file)).unwrap());
+    let path = folder.join(file);
+    let before = std::fs::read(&path).unwrap();
     std::fs::write(&path, contents).unwrap();
     let accepted = Dataset::read(&folder).is_ok();
     std::fs::write(path, before).unwrap();

@@ -6,7 +6,7 @@ use walkdir::WalkDir;
 
 use super::parsed::Parsed;
 use super::values::{extension, stem};
-use super::{Format, recognise};
+use super::{Format, deeplabcut, recognise, yolo};
 use crate::Result;
 
 /// In the order in which they are preferred, where a folder holds its labels in several formats.
@@ -33,6 +33,18 @@ pub fn visible_files(folder: &Path, min_depth: usize, max_depth: usize) -> Vec<P
 }
 
 pub fn parse(folder: &Path, parsed: &mut Parsed) -> Result<()> {
+    if deeplabcut::is_project(folder) {
+        deeplabcut::parse_project(folder, &deeplabcut::config_of(folder)?, parsed)
+    } else if let Some((file, settings)) = yolo::dataset_file(folder) {
+        parsed.start_file(&file);
+        yolo::parse_dataset(&settings, parsed)
+    } else {
+        parse_loose_files(folder, parsed)
+    }
+}
+
+/// Searches `annotations`, and then the folder level by level.
+fn parse_loose_files(folder: &Path, parsed: &mut Parsed) -> Result<()> {
     let mut first_error = None;
     let mut levels = vec![(folder.join("annotations"), 1)];
     levels.extend((1..=DEPTH).map(|depth| (folder.to_owned(), depth)));

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
+use super::deeplabcut::COLLECTED_DATA;
 use super::values::{extension, quoted, stem};
 use crate::{Error, Result};
 
@@ -83,7 +84,7 @@ impl Format {
         let path = path.as_ref();
         match extension(path).as_str() {
             "json" => Some(Self::Coco),
-            "csv" if stem(path).starts_with("CollectedData") => Some(Self::DeepLabCut),
+            "csv" if stem(path).starts_with(COLLECTED_DATA) => Some(Self::DeepLabCut),
             "csv" | "tsv" => Some(Self::LongCsv),
             "tps" => Some(Self::Tps),
             "yaml" | "yml" => Some(Self::Yolo),

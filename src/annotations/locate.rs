@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::parsed::Entry;
-use super::values::{folder_of, stem};
+use super::values::{extension, folder_of, stem};
 use crate::scene::{Limits, Photo, has_picture_extension};
 use crate::{Error, Result};
 
@@ -65,7 +65,24 @@ fn places(label_file: &Path) -> Vec<PathBuf> {
         "photos",
         "../photos",
     ];
-    places.iter().map(|place| folder_of(label_file).join(place)).collect()
+    let mut places = Vec::from_iter(places.iter().map(|place| folder_of(label_file).join(place)));
+    // YOLO's `labels/train` goes with `images/train`.
+    if extension(label_file) == "txt" {
+        places
+            .insert(1, replace_folder(folder_of(&resolve_folder(label_file)), "labels", "images"));
+    }
+    // DeepLabCut's paths start two folders above its label files.
+    places.push(folder_of(label_file).join("../.."));
+    places
+}
+
+/// The path with its last folder called `from` renamed to `to`.
+pub fn replace_folder(path: &Path, from: &str, to: &str) -> PathBuf {
+    let mut parts = Vec::from_iter(path);
+    if let Some(part) = parts.iter_mut().rfind(|part| **part == from) {
+        *part = to.as_ref();
+    }
+    parts.into_iter().collect()
 }
 
 /// Looks for the photos of some entries, and lists each folder at most once.
@@ -102,7 +119,7 @@ impl PhotoFinder {
         let places = places(label_file);
         let found = match &entry.name {
             Some(name) => self.find_named(&places, name),
-            None => self.find_loosely(&places, Path::new(&stem(label_file))),
+            None => self.find_loosely(&without_parents(&places), Path::new(&stem(label_file))),
         };
         found.map(|path| resolve_folder(&path))
     }
@@ -118,7 +135,8 @@ impl PhotoFinder {
         let is_unique = |ending: &String| self.endings.get(ending).is_none_or(|count| *count == 1);
         let shorter = endings(name).into_iter().filter(is_unique);
         let candidates = Vec::from_iter([with_slashes].into_iter().chain(shorter));
-        candidates.iter().find_map(|candidate| self.find_loosely(places, Path::new(candidate)))
+        let places = without_parents(places);
+        candidates.iter().find_map(|candidate| self.find_loosely(&places, Path::new(candidate)))
     }
 
     /// The file's name may be in another letter case, and may lack its extension.
@@ -134,6 +152,11 @@ impl PhotoFinder {
             }
         })
     }
+}
+
+/// A photo in a folder above the labels is taken only if its name is given exactly.
+fn without_parents(places: &[PathBuf]) -> Vec<PathBuf> {
+    places.iter().filter(|place| !place.ends_with("..")).cloned().collect()
 }
 
 /// "a/b/cat.jpg", "b/cat.jpg" and "cat.jpg", and last the file's name before it was uploaded.

@@ -1,10 +1,12 @@
 //! What each format cannot hold.
 
 use super::Format::{self, *};
+use super::deeplabcut::UNIQUE_PARTS;
 use super::{Annotations, Category, Keypoint, LabelledPhoto, Object, Visibility};
 
 /// A note for each thing that these labels have and `format` has no place for.
-pub fn notes(annotations: &Annotations, format: Format) -> Vec<String> {
+/// `is_folder` says that a whole project is written.
+pub fn notes(annotations: &Annotations, format: Format, is_folder: bool) -> Vec<String> {
     let categories = &annotations.categories;
     let any_photo = |has: fn(&LabelledPhoto) -> bool| annotations.photos.iter().any(has);
     let objects = || annotations.photos.iter().flat_map(|photo| &photo.objects);
@@ -16,6 +18,9 @@ pub fn notes(annotations: &Annotations, format: Format) -> Vec<String> {
         let mut names = category.names_or_indices().into_iter().enumerate();
         names.any(|(index, name)| name != index.to_string())
     };
+    let is_implied = |name: &str| {
+        name == Category::DEFAULT_NAME || (format == DeepLabCut && name == UNIQUE_PARTS)
+    };
     // The analysis of a video is the one DeepLabCut file that has frames and confidences.
     let is_analysis = format == DeepLabCut && annotations.is_video();
 
@@ -24,13 +29,13 @@ pub fn notes(annotations: &Annotations, format: Format) -> Vec<String> {
         ("keypoint names", categories.iter().any(has_own_names), format != Tps),
         (
             "category names",
-            categories.iter().any(|category| category.name != Category::DEFAULT_NAME),
+            categories.iter().any(|category| !is_implied(&category.name)),
             !matches!(format, Tps | DeepLabCut),
         ),
         (
             "the skeleton",
             categories.iter().any(|category| !category.skeleton.is_empty()),
-            matches!(format, Coco | Cvat),
+            matches!(format, Coco | Cvat) || (format == DeepLabCut && is_folder),
         ),
         (
             "boxes",

@@ -1,9 +1,9 @@
 //! Joining what several files, or several objects of one file, say of the same category or photo.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 
-use super::{Annotations, Category, LabelledPhoto};
+use super::{Annotations, Category, Format, LabelledPhoto};
 
 /// Categories are not joined past this many keypoints. Every object has an entry for each of its
 /// category's, so a table whose names never repeat would otherwise take quadratic memory.
@@ -12,6 +12,17 @@ const MOST_KEYPOINTS: usize = 2048;
 /// Joins the categories that have one name. Keypoints are paired by name, because files may list them
 /// in different orders or leave some out. Keypoints without names pair only if their counts agree.
 pub fn categories(annotations: &mut Annotations) {
+    if matches!(annotations.format, Some(Format::LabelMe | Format::LabelStudio)) {
+        name_after_rectangles(&mut annotations.categories);
+    }
+    // The fullest list of keypoints shows their order best.
+    let mut fullest = HashMap::<String, Category>::new();
+    for category in &annotations.categories {
+        let known = fullest.entry(category.name.clone()).or_default();
+        if category.keypoints.len() > known.keypoints.len() {
+            *known = category.clone();
+        }
+    }
     let mut joined = Vec::<Category>::new();
     let mut by_name = HashMap::<String, Vec<usize>>::new();
     // For each old category, its new index and the new index of each of its keypoints.
@@ -24,7 +35,9 @@ pub fn categories(annotations: &mut Annotations) {
                 0 => category.name.clone(),
                 count => format!("{} {}", category.name, count + 1),
             };
-            joined.push(Category { name, id: category.id, ..Category::default() });
+            let start = fullest.remove(&category.name).filter(|it| can_join(it, &category));
+            let keypoints = start.unwrap_or_default().keypoints;
+            joined.push(Category { id: category.id, ..Category::new(name, keypoints) });
             namesakes.push(joined.len() - 1);
             joined.len() - 1
         });
@@ -45,6 +58,23 @@ pub fn categories(annotations: &mut Annotations) {
         object.keypoints = keypoints;
     }
     annotations.categories = joined;
+}
+
+/// In LabelMe and Label Studio, a rectangle's label names the category. If all rectangles have one
+/// label, objects that were given no rectangle are of that category too, provided that they share a
+/// keypoint with it.
+fn name_after_rectangles(categories: &mut [Category]) {
+    let (unnamed, named): (Vec<_>, Vec<_>) =
+        categories.iter_mut().partition(|category| category.name == Category::DEFAULT_NAME);
+    let Some(first) = named.first() else { return };
+    if named.iter().all(|category| category.name == first.name) {
+        let known: HashSet<_> = named.iter().flat_map(|category| &category.keypoints).collect();
+        for category in unnamed {
+            if category.keypoints.iter().any(|name| known.contains(name)) {
+                category.name.clone_from(&first.name);
+            }
+        }
+    }
 }
 
 fn can_join(known: &Category, new: &Category) -> bool {

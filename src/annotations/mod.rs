@@ -22,18 +22,30 @@ macro_rules! invalid {
 }
 
 mod coco;
+mod deeplabcut;
+mod dlib;
 mod folder;
 mod format;
 mod label_file;
+mod label_studio;
+mod labelme;
 mod labels;
+mod list;
 mod locate;
 mod losses;
 mod merge;
 mod output;
 mod parsed;
 mod pixels;
+mod pts;
 mod recognise;
+mod shapes;
+mod table;
+#[cfg(test)]
+mod tests;
+mod tps;
 mod values;
+mod yolo;
 
 use std::path::Path;
 
@@ -42,8 +54,19 @@ pub use label_file::LabelFile;
 pub use labels::{
     Annotations, Category, Keypoint, LabelledPhoto, Object, Problem, SkippedPhoto, Visibility,
 };
+#[cfg(feature = "cli")]
 pub(crate) use locate::resolve_folder;
-pub use output::{to_coco, write};
+pub use output::{to_coco, write, write_new};
+
+/// What the command line and the trainer use to read their own lists and layouts.
+#[cfg(feature = "cli")]
+pub(crate) mod reading {
+    pub use super::dlib::children;
+    pub use super::folder::files_at_depth;
+    pub use super::pixels::check_size;
+    pub use super::table::{SEPARATORS, split_at};
+    pub use super::values::{grouped, json_text, stem};
+}
 
 use crate::Result;
 

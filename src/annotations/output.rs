@@ -1,14 +1,19 @@
 //! Writing labels, and what the formats' writers share: the photos' names, sizes and boxes.
 
 use std::collections::HashMap;
+use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
 use rayon::prelude::*;
 
 use super::coco::{self, FileNames};
 use super::locate::{photo_size, resolve_folder};
-use super::values::folder_of;
-use super::{Annotations, Format, LabelledPhoto, Object, losses};
+use super::table::{self, Layout};
+use super::values::{extension, folder_of};
+use super::{
+    Annotations, Format, LabelledPhoto, Object, deeplabcut, label_studio, labelme, losses, tps,
+    yolo,
+};
 use crate::scene::Rect;
 use crate::{Error, Result, files};
 
@@ -21,28 +26,63 @@ pub fn write(
     path: impl AsRef<Path>,
     format: Option<Format>,
 ) -> Result<Vec<String>> {
-    let path = path.as_ref();
+    encode(annotations, path.as_ref(), format)?.save()
+}
+
+/// Like [`write()`], but writes nothing if that would replace a file. The error is then an
+/// [`Error::Io`] whose cause is of the kind `AlreadyExists`.
+pub fn write_new(
+    annotations: &Annotations,
+    path: impl AsRef<Path>,
+    format: Option<Format>,
+) -> Result<Vec<String>> {
+    let output = encode(annotations, path.as_ref(), format)?;
+    let holds_data = |path: &Path| path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0);
+    match output.files.iter().find(|(path, _)| holds_data(path)) {
+        Some((path, _)) => Err(Error::io("write", path)(ErrorKind::AlreadyExists.into())),
+        None => output.save(),
+    }
+}
+
+fn encode<'a>(
+    annotations: &'a Annotations,
+    path: &Path,
+    format: Option<Format>,
+) -> Result<Output<'a>> {
+    let choices = Format::writable_names();
     let format = format.or(Format::of_output(path)).ok_or_else(|| {
-        let names = Format::writable_names();
         invalid!(
-            "the name {} does not say which format to write; choose one of {names}",
+            "the name {} does not say which format to write; choose one of {choices}",
             path.display()
         )
     })?;
-    create_folder(folder_of(path))?;
-    let mut output = Output::new(annotations, folder_of(path))?;
-    output.notes = losses::notes(annotations, format);
-    match format {
-        Format::Coco => output.add_file(path, coco::encode(&output, FileNames::FromLabels)?),
-        Format::Cvat => output.add_file(path, coco::encode(&output, FileNames::FromPhotos)?),
-        _ => {
-            return Err(invalid!(
-                "{format} is not written; choose one of {}",
-                Format::writable_names()
-            ));
+    let is_folder = match format {
+        Format::DeepLabCut => !deeplabcut::is_one_file(path),
+        Format::Yolo => !yolo::is_yaml(path),
+        Format::LabelMe => !labelme::is_one_file(path),
+        _ => false,
+    };
+    let folder = if is_folder { path } else { folder_of(path) };
+    create_folder(folder)?;
+    let mut output = Output::new(annotations, folder)?;
+    output.notes = losses::notes(annotations, format, is_folder);
+    let separator = if extension(path) == "tsv" { b'\t' } else { b',' };
+    let text = match format {
+        Format::Coco => coco::encode(&output, FileNames::FromLabels)?,
+        Format::Cvat => coco::encode(&output, FileNames::FromPhotos)?,
+        Format::Tps => tps::encode(&mut output)?,
+        Format::LongCsv => table::encode(&output, Layout::Long, separator)?,
+        Format::WideCsv => table::encode(&output, Layout::Wide, separator)?,
+        Format::DeepLabCut => return deeplabcut::add_files(&mut output, path).map(|()| output),
+        Format::Yolo => return yolo::add_files(&mut output, path).map(|()| output),
+        Format::LabelMe => return labelme::add_files(&mut output, path).map(|()| output),
+        Format::LabelStudio => return label_studio::add_files(&mut output, path).map(|()| output),
+        Format::Dlib | Format::Pts | Format::JsonList => {
+            return Err(invalid!("{format} is not written; choose one of {choices}"));
         }
-    }
-    output.save()
+    };
+    output.add_file(path, text);
+    Ok(output)
 }
 
 /// The text of a COCO file that is to be kept in `folder`, which its photos' paths start from.
@@ -60,9 +100,9 @@ enum Contents {
 pub(super) struct Output<'a> {
     pub annotations: &'a Annotations,
     /// What the user should know of the result.
-    pub notes: Vec<String>,
+    notes: Vec<String>,
     /// The label file's folder, resolved.
-    folder: PathBuf,
+    pub folder: PathBuf,
     /// The deepest folder that holds all the photos, resolved.
     photo_folder: PathBuf,
     /// The photos' paths, resolved.
@@ -134,6 +174,58 @@ impl<'a> Output<'a> {
         }
     }
 
+    /// The photos and their sizes, for a format that needs those. A photo whose size cannot be found
+    /// is left out with a note.
+    pub fn photos_with_sizes(&mut self) -> Result<Vec<(&'a LabelledPhoto, [u32; 2])>> {
+        if self.annotations.is_video() && self.annotations.photos.len() > 1 {
+            return Err(invalid!(
+                "this format cannot hold the frames of a video; choose coco, csv, wide-csv, or deeplabcut with a .csv file"
+            ));
+        }
+        let mut photos = Vec::new();
+        let mut errors = Vec::new();
+        for photo in &self.annotations.photos {
+            match self.real_path(photo).and_then(|_| self.size(photo)) {
+                Ok(size) => photos.push((photo, size)),
+                Err(error) => errors.push(error),
+            }
+        }
+        if let Some(first) = errors.first() {
+            if photos.is_empty() {
+                return Err(invalid!("this format needs the photos: {first}"));
+            }
+            self.note(&format!(
+                "{} photos are left out, as this format needs them; the first: {first}",
+                errors.len()
+            ));
+        }
+        Ok(photos)
+    }
+
+    /// Like [`Self::photos_with_sizes`], for a format whose folder holds copies of the photos.
+    pub fn photos_to_copy(&mut self) -> Result<Vec<(&'a LabelledPhoto, [u32; 2])>> {
+        let photos = self.photos_with_sizes()?.into_iter();
+        let (found, missing): (Vec<_>, Vec<_>) =
+            photos.partition(|(photo, _)| photo.path.is_file());
+        if let Some((first, _)) = missing.first() {
+            let first = first.path.display();
+            if found.is_empty() {
+                return Err(invalid!("this format needs the photos, and {first} is not there"));
+            }
+            self.note(&format!(
+                "{} photos are left out, as they are not there to be copied; the first is {first}",
+                missing.len()
+            ));
+        }
+        Ok(found)
+    }
+
+    pub fn note(&mut self, text: &str) {
+        if !self.notes.iter().any(|note| note == text) {
+            self.notes.push(text.to_owned());
+        }
+    }
+
     /// The box for a format that must have one: the object's own, or else one around its keypoints.
     pub fn bbox(&self, photo: &LabelledPhoto, object: &Object) -> Rect {
         let points = object.points();
@@ -182,7 +274,7 @@ impl<'a> Output<'a> {
     }
 }
 
-pub fn create_folder(folder: &Path) -> Result<()> {
+fn create_folder(folder: &Path) -> Result<()> {
     std::fs::create_dir_all(folder).map_err(Error::io("create", folder))
 }
 

@@ -1,6 +1,8 @@
 //! Numbers, names and keypoints in the forms that people and their scripts write them.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
+use std::hash::Hash;
 use std::path::Path;
 
 use serde_json::Value;
@@ -71,6 +73,12 @@ pub fn flagged(position: Option<Point>, flag: Option<f64>) -> Option<Keypoint> {
         _ => Visibility::Visible,
     };
     Some(Keypoint { position, visibility, confidence: None })
+}
+
+/// Whether every third number is 0, 1 or 2, as in a list of x, y and visibility.
+pub fn has_visibility_flags(numbers: &[Option<f64>]) -> bool {
+    let is_flag = |value: &Option<f64>| value.is_some_and(|flag| [0.0, 1.0, 2.0].contains(&flag));
+    numbers.len().is_multiple_of(3) && numbers.iter().skip(2).step_by(3).all(is_flag)
 }
 
 /// The box with this top left corner and size, unless it is flat.
@@ -154,4 +162,47 @@ pub fn stem(path: &Path) -> String {
 /// The folder that holds `path`, which is "." for a bare file name.
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Only `true` and `false` are truth values, so that a keypoint may be called "y" or "no".
+pub fn parse_yaml(text: &str) -> Result<Value> {
+    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+    serde_saphyr::from_str_with_options(text, options)
+        .map_err(|error| invalid!("it is not valid YAML: {:.200}", error.to_string()))
+}
+
+/// One `key: value` line for each field. The values are JSON, which is also valid YAML.
+pub fn yaml_text(fields: &[(&str, Value)]) -> String {
+    fields.iter().map(|(key, value)| format!("{key}: {value}\n")).collect()
+}
+
+/// The non-empty lines without surrounding spaces, each after its number.
+pub fn numbered_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty())
+}
+
+/// A line of x and y, with spaces or tabs between them.
+pub fn number_pair(line: &str) -> Result<[Option<f64>; 2]> {
+    match Vec::from_iter(line.split_whitespace())[..] {
+        [x, y] => Ok([optional_number(x)?, optional_number(y)?]),
+        _ => Err(invalid!("{} is not two numbers, x and y", quoted(line))),
+    }
+}
+
+/// The items under their keys, with the keys in the order in which they first come.
+pub fn grouped<'a, T, K: Clone + Eq + Hash>(
+    items: impl IntoIterator<Item = &'a T>,
+    key_of: impl Fn(&'a T) -> K,
+) -> Vec<(K, Vec<&'a T>)> {
+    let mut indices = HashMap::new();
+    let mut groups = Vec::<(K, Vec<&T>)>::new();
+    for item in items {
+        let key = key_of(item);
+        let index = *indices.entry(key.clone()).or_insert(groups.len());
+        if index == groups.len() {
+            groups.push((key, Vec::new()));
+        }
+        groups[index].1.push(item);
+    }
+    groups
 }

@@ -2,15 +2,18 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::keypoint_file::{SEPARATORS, rows};
+use crate::annotations::reading::{SEPARATORS, split_at};
 use crate::scene::Rect;
 
+const REQUIRED_FIELDS: [&str; 4] =
+    ["source_image", "source_keypoints", "target_image", "target_keypoints"];
+const OPTIONAL_FIELDS: [&str; 4] = ["source_bbox", "source_object", "target_bbox", "target_object"];
+
 #[derive(Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct ListedPair {
     /// The user's own name for the pair, which is echoed.
     pub id: Option<Value>,
@@ -40,23 +43,43 @@ pub fn parse(text: &str) -> Result<Vec<(u64, Result<ListedPair>)>> {
     Ok(pairs)
 }
 
-/// `Source image` is `source_image`.
+/// The field that a title stands for: `Source image` gives `source_image`.
 fn field_name(name: &str) -> String {
     name.trim().to_lowercase().replace([' ', '-'], "_")
 }
 
-/// Any other column is the user's own notes. One that comes close is kept, to be refused if it is a slip.
-fn is_meant_for_us(title: &str) -> bool {
-    let name = field_name(title);
-    name == "id"
-        || ["source_", "target_", "box", "unmatched", "matrix"]
-            .iter()
-            .any(|part| name.contains(part))
+/// Whether a field is ours. Any other is the user's own, unless it is so like an optional one of ours
+/// that passing it over would hide a slip.
+fn is_ours(name: &str) -> Result<bool> {
+    if name == "id" || REQUIRED_FIELDS.contains(&name) || OPTIONAL_FIELDS.contains(&name) {
+        return Ok(true);
+    }
+    let is_slip = |ours: &&str| {
+        strsim::damerau_levenshtein(ours, &format!("{name:.40}")) <= 1
+            || name.starts_with(&format!("{ours}_x"))
+            || name == ours.replace("bbox", "bounding_box")
+            || name == format!("{ours}_id")
+    };
+    if let Some(ours) = OPTIONAL_FIELDS.into_iter().find(is_slip) {
+        bail!("`{name:.40}` may be meant for `{ours}`; give it that name, or one less like it");
+    }
+    ensure!(
+        !["allow_unmatched", "return_matrix"].contains(&name),
+        "`{name}` cannot be set for each pair; pass --{}",
+        name.replace('_', "-")
+    );
+    Ok(false)
 }
 
 fn pair(fields: Map<String, Value>) -> Result<ListedPair> {
-    let fields = fields.into_iter().map(|(name, value)| (field_name(&name), value));
-    Ok(serde_path_to_error::deserialize(Value::Object(fields.collect()))?)
+    let mut ours = Map::new();
+    for (title, value) in fields {
+        let name = field_name(&title);
+        if is_ours(&name)? {
+            ours.insert(name, value);
+        }
+    }
+    Ok(serde_path_to_error::deserialize(Value::Object(ours))?)
 }
 
 fn from_table(text: &str) -> Result<Vec<(u64, Result<ListedPair>)>> {
@@ -66,7 +89,7 @@ fn from_table(text: &str) -> Result<Vec<(u64, Result<ListedPair>)>> {
             .all(|name| cells.iter().any(|cell| field_name(cell) == *name))
     };
     let table = SEPARATORS.into_iter().find_map(|separator| {
-        let table = rows(text, separator).map(|rows| {
+        let table = split_at(text, separator).map(|rows| {
             let mut rows = rows.into_iter().skip_while(|row| !is_header(&row.cells));
             Some((rows.next()?.cells, rows))
         });
@@ -79,12 +102,8 @@ fn from_table(text: &str) -> Result<Vec<(u64, Result<ListedPair>)>> {
             "it has more cells than the header"
         );
         let mut fields = Map::new();
-        for (name, cell) in header
-            .iter()
-            .zip(cells)
-            .filter(|(name, cell)| is_meant_for_us(name) && !cell.is_empty())
-        {
-            let value = if field_name(name).ends_with("bbox") {
+        for (name, cell) in header.iter().zip(cells).filter(|(_, cell)| !cell.is_empty()) {
+            let value = if matches!(field_name(name).as_str(), "source_bbox" | "target_bbox") {
                 serde_json::json!(parse_box(&cell).map_err(anyhow::Error::msg)?.corners())
             } else {
                 cell.into()
@@ -93,7 +112,7 @@ fn from_table(text: &str) -> Result<Vec<(u64, Result<ListedPair>)>> {
         }
         pair(fields)
     };
-    Ok(rows.filter(|row| !is_header(&row.cells)).map(|row| (row.line, read(row.cells))).collect())
+    Ok(rows.filter(|row| !is_header(&row.cells)).map(|row| (row.number, read(row.cells))).collect())
 }
 
 pub fn parse_box(text: &str) -> Result<Rect, &'static str> {
@@ -122,9 +141,12 @@ mod tests {
     fn notes_are_passed_over_but_no_row_or_slip_is() -> Result<()> {
         let header = "id,source_image,source_keypoints,target_image,target_keypoints";
         let (_, pair) =
-            parse(&format!("#,{header},notes\n1,a,#a.jpg,a.csv,b.jpg,b.csv,blurred"))?.remove(0);
+            parse(&format!("#,{header},notes,source_url,target_species,face_bbox,inbox\n1,a,#a.jpg,a.csv,b.jpg,b.csv,blurred,here,cat,none,3"))?.remove(0);
         assert_eq!(pair?.source_image, PathBuf::from("#a.jpg"));
         assert!(parse(&format!("{header},source_box\n1,a.jpg,a.csv,b.jpg,b.csv,1"))?[0].1.is_err());
+        let json = r#"{"source_image": "a", "source_keypoints": "b", "target_image": "c", "target_keypoints": "d", "source_url": 1}"#;
+        assert_eq!(parse(json)?.remove(0).1?.target_image, PathBuf::from("c"));
+        assert!(parse(&json.replace("source_url", "soruce_bbox"))?[0].1.is_err());
         let error = parse(&format!("{header}\n#1,a.jpg,a.csv,b.jpg,b.csv")).unwrap_err();
         assert!(error.to_string().contains("line 2 may be a comment"), "{error}");
         Ok(())

@@ -9,6 +9,7 @@ mod device;
 mod downloads;
 mod fixtures;
 mod folder_runs;
+mod formats;
 mod grpc;
 mod harness;
 mod http;

@@ -7,8 +7,8 @@ use serde_json::Value;
 use crate::Result;
 use crate::annotations::parsed::{Coordinates, Parsed};
 use crate::annotations::values::{
-    flagged, items, json_number, json_text, lenient_number, position, quoted, size, sized_box,
-    whole,
+    flagged, has_visibility_flags, items, json_number, json_text, lenient_number, position, quoted,
+    size, sized_box, whole,
 };
 use crate::annotations::{Category, Format, Keypoint, Object, SkippedPhoto};
 use crate::scene::Rect;
@@ -171,10 +171,8 @@ fn keypoints(value: &Value, count: usize) -> Result<Vec<Option<Keypoint>>> {
     let per_keypoint = [3, 2].into_iter().find(|width| width * count == numbers.len());
     let is_regular =
         |width: &usize| list.iter().all(|it| it.as_array().is_none_or(|it| it.len() == *width));
-    let is_flag = |value: &Option<f64>| value.is_some_and(|flag| [0.0, 1.0, 2.0].contains(&flag));
     // Two of three keypoints, each with its flag, are as many numbers as three without flags.
-    let has_flags = numbers.len() % 3 == 0 && numbers.iter().skip(2).step_by(3).all(is_flag);
-    let is_plain = |width: &usize| *width == 3 || is_nested || !has_flags;
+    let is_plain = |width: &usize| *width == 3 || is_nested || !has_visibility_flags(&numbers);
     let Some(width) = per_keypoint.filter(is_regular).filter(is_plain) else {
         return Err(invalid!(
             "`keypoints` has {} numbers, not x, y and visibility for each of the category's {count} keypoints",

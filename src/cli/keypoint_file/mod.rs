@@ -1,121 +1,116 @@
-//! Keypoint files as users have them: a JSON list, a table, LabelMe or COCO.
+//! One object's keypoints on one photo, from a label file in any format.
 
-mod coco;
-mod labelme;
-mod list;
-mod table;
 #[cfg(test)]
 mod tests;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use anyhow::{Context, Result, bail, ensure};
-use serde_json::Value;
+use anyhow::{Context, Result, anyhow, bail};
 
-pub use self::table::{SEPARATORS, rows};
-use crate::files;
+use crate::annotations::{Annotations, Category, Format, LabelFile, Object};
 use crate::scene::{Point, Rect};
-use crate::train::dataset::coco::Category;
 
-/// One object's keypoints.
+/// A file this short is quicker to parse again than it is worth keeping.
+const SHORT_FILE_BYTES: u64 = 16 * 1024;
+/// A message lists at most this many of a photo's objects.
+const MOST_LISTED: usize = 20;
+
+/// The keypoints of one object that are labelled.
 #[derive(Clone, Debug, Default)]
 pub struct Keypoints {
     pub points: Vec<Point>,
-    /// One for each point, or none.
+    /// One for each point, or none if the file has no names.
     pub names: Vec<String>,
     pub bbox: Option<Rect>,
-    /// The width and height on which they were labelled, where the file says.
-    pub labelled_size: Option<[f32; 2]>,
-    /// From COCO: the category, and each point's place in its list of keypoints.
-    pub category: Option<(Category, Vec<usize>)>,
+    /// The width and height on which they were labelled, if the file says.
+    pub labelled_size: Option<[u32; 2]>,
+    pub category: Category,
+    /// Each point's index among the category's keypoints.
+    pub slots: Vec<usize>,
 }
 
-pub enum KeypointFile {
-    Plain(Keypoints),
-    LabelMe(labelme::File),
-    Coco(coco::Index),
-}
+/// A parsed file, or the reason why it cannot be read.
+type Opened = OnceLock<Result<Arc<LabelFile>, String>>;
 
-/// Reads files, and each COCO file only once, as it serves many photos.
+/// Opens label files. A long file may serve many photos, so it is parsed only once, however its
+/// path is spelled, and even if it is damaged.
 #[derive(Default)]
-pub struct KeypointReader(Mutex<HashMap<PathBuf, Arc<KeypointFile>>>);
+pub struct KeypointReader(Mutex<HashMap<PathBuf, Arc<Opened>>>);
 
 impl KeypointReader {
     /// The keypoints of `photo`. `object` picks one where it has several.
     pub fn read(&self, path: &Path, photo: &Path, object: Option<&str>) -> Result<Keypoints> {
-        let read = || self.open(path)?.keypoints(path, photo, object);
-        read().with_context(|| {
+        let file = self.open(path)?;
+        Keypoints::of(&file, photo, object).with_context(|| {
             format!("cannot read keypoints from {} for {}", path.display(), photo.display())
         })
     }
 
-    fn open(&self, path: &Path) -> Result<Arc<KeypointFile>> {
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(file) = known.get(path) {
-            return Ok(file.clone());
-        }
-        let file = Arc::new(KeypointFile::parse(&files::read_text(path)?)?);
-        if matches!(*file, KeypointFile::Coco(_)) {
-            known.insert(path.to_owned(), file.clone());
-        }
-        Ok(file)
+    pub fn open(&self, path: &Path) -> Result<Arc<LabelFile>> {
+        let opened = if path.metadata().is_ok_and(|it| it.is_file() && it.len() < SHORT_FILE_BYTES)
+        {
+            Arc::default()
+        } else {
+            let real_path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+            let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            known.entry(real_path).or_default().clone()
+        };
+        let open = || LabelFile::open(path).map(Arc::new).map_err(|error| error.to_string());
+        opened.get_or_init(open).clone().map_err(|message| anyhow!(message))
     }
 }
 
-impl KeypointFile {
-    pub fn parse(text: &str) -> Result<Self> {
-        if !text.lines().any(opens_json) {
-            return table::parse(text).map(Self::Plain);
+impl Keypoints {
+    fn of(file: &LabelFile, photo: &Path, wanted: Option<&str>) -> Result<Self> {
+        let labels = file.annotations_of(photo)?;
+        let object = choose(&labels, wanted)?;
+        for problem in &labels.problems {
+            tracing::warn!("left out of {problem}");
         }
-        let value: Value = serde_json::from_str(text).context("it is not valid JSON")?;
-        Ok(if value.get("annotations").is_some() {
-            Self::Coco(coco::Index::new(value).context("it is not a COCO keypoints file")?)
-        } else if value.get("shapes").is_some() {
-            Self::LabelMe(
-                serde_path_to_error::deserialize(value).context("it is not a LabelMe file")?,
-            )
-        } else {
-            Self::Plain(list::parse(&value)?)
+        let category = labels.categories[object.category].clone();
+        let labelled = object.labels().into_iter().enumerate();
+        let (slots, points): (Vec<usize>, Vec<Point>) =
+            labelled.filter_map(|(slot, point)| Some((slot, point?))).unzip();
+        // Where some are absent, an index as a name shows which keypoint each of the rest is.
+        let is_named = category.has_names() || points.len() < category.keypoints.len();
+        let all_names = category.names_or_indices();
+        let names = slots.iter().filter(|_| is_named).map(|&slot| all_names[slot].clone());
+        // Our own list has a box only if the user wants that crop.
+        let is_list = labels.format == Some(Format::JsonList);
+        Ok(Self {
+            points,
+            names: names.collect(),
+            bbox: if is_list { object.bbox } else { object.crop() },
+            labelled_size: labels.photos[0].size,
+            category,
+            slots,
         })
     }
+}
 
-    /// `file` is where this was read from.
-    pub fn keypoints(&self, file: &Path, photo: &Path, object: Option<&str>) -> Result<Keypoints> {
-        match self {
-            Self::Plain(keypoints) => {
-                ensure!(object.is_none(), "it holds one object, with no id to choose by");
-                Ok(keypoints.clone())
-            }
-            Self::LabelMe(shapes) => choose(shapes.objects()?, object),
-            Self::Coco(index) => choose(index.objects(file, photo)?, object),
+/// An object is known by its id or its track or, if it has neither, by its place from 1.
+fn choose<'a>(labels: &'a Annotations, wanted: Option<&str>) -> Result<&'a Object> {
+    let labelled = labels.photos[0].objects.iter().filter(|object| !object.points().is_empty());
+    let with_id = |(place, object): (usize, &'a Object)| {
+        let id = object.id.as_ref().or(object.track.as_ref());
+        (id.cloned().unwrap_or_else(|| place.to_string()), object)
+    };
+    let objects = Vec::from_iter((1..).zip(labelled).map(with_id));
+    let is_wanted = |(id, object): &&(String, &Object)| {
+        wanted.is_none_or(|wanted| id == wanted || object.track.as_deref() == Some(wanted))
+    };
+    match (&Vec::from_iter(objects.iter().filter(is_wanted))[..], labels.problems.first()) {
+        ([(_, object)], _) => Ok(object),
+        ([], Some(problem)) => bail!("{}", problem.message),
+        _ if objects.is_empty() => bail!("it has no labelled keypoints on this photo"),
+        _ => {
+            let ids = objects.iter().take(MOST_LISTED).map(|(id, _)| format!("{id:.40}"));
+            bail!(
+                "the objects on this photo have the ids {}; keep one, or choose it with --source-object or --target-object",
+                Vec::from_iter(ids).join(", ")
+            )
         }
-    }
-}
-
-/// A title such as `[draft]` does not.
-fn opens_json(line: &str) -> bool {
-    let line = line.trim();
-    let inside = line.trim_start_matches(['[', ' ']);
-    line.starts_with('{')
-        || (line.starts_with('[')
-            && (inside.is_empty()
-                || inside == "]"
-                || inside.starts_with(['{', '"'])
-                || (inside.starts_with(|c: char| c.is_ascii_digit() || c == '-')
-                    && inside.contains(','))))
-}
-
-fn choose(mut objects: Vec<(String, Keypoints)>, wanted: Option<&str>) -> Result<Keypoints> {
-    let ids = Vec::from_iter(objects.iter().take(20).map(|(id, _)| id.escape_debug().to_string()))
-        .join(", ");
-    ensure!(!objects.is_empty(), "it has no labelled keypoints on this photo");
-    objects.retain(|(id, _)| wanted.is_none_or(|wanted| id == wanted));
-    match <[_; 1]>::try_from(objects) {
-        Ok([(_, keypoints)]) => Ok(keypoints),
-        Err(_) => bail!(
-            "the objects on this photo have the ids {ids}; keep one, or choose it with --source-object or --target-object"
-        ),
     }
 }

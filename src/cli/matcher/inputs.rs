@@ -1,20 +1,25 @@
 //! Photos and their keypoints, from the files that a command names.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
+use serde::Serialize;
 
 use super::ModelFlags;
 use crate::Error;
+use crate::annotations::LabelFile;
+use crate::annotations::reading::check_size;
 use crate::cli::keypoint_file::{KeypointReader, Keypoints};
 use crate::draw::Panel;
 use crate::frontend::with_advice;
-use crate::matching::Matcher;
+use crate::matching::{MatchOptions, Matcher, Matching, Pair};
 use crate::scene::{Framing, Limits, Part, Photo, Rect, Scene};
 use crate::store::{Runtime, SavedModel};
 
 pub const DRAWING_HEIGHT: u32 = 512;
 
+/// The model's settings, and the label files that have been opened.
 pub struct Inputs {
     saved: SavedModel,
     runtime: Runtime,
@@ -22,13 +27,49 @@ pub struct Inputs {
     keypoints: KeypointReader,
 }
 
+/// The files of a pair's source or target, or of one photo in a set.
 #[derive(Clone, Copy)]
 pub struct SideFiles<'a> {
     pub image: &'a Path,
     pub keypoints: &'a Path,
+    /// The id of the object to use, if the photo has several.
     pub object: Option<&'a str>,
-    /// In place of the keypoint file's.
+    /// A box that the user gave, which is used in place of the keypoint file's.
     pub bbox: Option<Rect>,
+}
+
+/// A pair as it was read from its files.
+pub struct LoadedPair {
+    pub scenes: Pair,
+    pub source: Keypoints,
+    pub target: Keypoints,
+}
+
+/// What the server would answer, and the names of the keypoints if the files give them.
+#[derive(Serialize)]
+pub struct Answer<'a> {
+    #[serde(flatten)]
+    matching: Matching,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    source_names: &'a [String],
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    target_names: &'a [String],
+}
+
+impl LoadedPair {
+    pub fn answer(&self, matching: Matching) -> Answer<'_> {
+        Answer { matching, source_names: &self.source.names, target_names: &self.target.names }
+    }
+}
+
+impl SideFiles<'_> {
+    fn is_in_keypoint_file(&self, error: &Error) -> bool {
+        match error {
+            Error::Input { part: Part::Keypoints | Part::Keypoint(_), .. } => true,
+            Error::Input { part: Part::Bbox, .. } => self.bbox.is_none(),
+            _ => false,
+        }
+    }
 }
 
 impl Inputs {
@@ -45,7 +86,7 @@ impl Inputs {
         Ok(Matcher::new(&self.saved, &self.runtime)?)
     }
 
-    /// Errors name the file.
+    /// Runs `task` on the photo at `path`. Errors name the file.
     pub fn with_photo<T>(&self, path: &Path, task: impl FnOnce(&Photo) -> Result<T>) -> Result<T> {
         let run = || task(&Photo::read(path, &self.limits)?);
         run().map_err(|error| {
@@ -57,29 +98,41 @@ impl Inputs {
         self.framed(files, Scene::new)
     }
 
+    pub fn pair(
+        &self,
+        source: SideFiles,
+        target: SideFiles,
+        options: MatchOptions,
+    ) -> Result<LoadedPair> {
+        let (source, target) = rayon::join(|| self.side(source), || self.side(target));
+        let (source_scene, source) = source?;
+        let (target_scene, target) = target?;
+        let scenes = Pair { source: source_scene, target: target_scene, options };
+        Ok(LoadedPair { scenes, source, target })
+    }
+
+    /// Reads a photo and its keypoints, and crops it by `frame`. Errors name the file at fault.
     pub fn framed(&self, files: SideFiles, frame: Framing) -> Result<(Scene, Keypoints)> {
         self.with_photo(files.image, |photo| {
             let keypoints = self.keypoints.read(files.keypoints, files.image, files.object)?;
-            photo.check_labelled_size(keypoints.labelled_size)?;
-            let scene = frame(
-                photo,
-                &keypoints.points,
-                files.bbox.or(keypoints.bbox),
-                self.saved.config.image_size,
-                &self.limits,
-            );
-            let in_photo = |error: &Error| {
-                matches!(error, Error::Input { part, .. } if *part == Part::Image || (*part == Part::Bbox && files.bbox.is_some()))
-            };
-            Ok((
-                scene.map_err(|error| {
-                    blame(if in_photo(&error) { files.image } else { files.keypoints }, &error)
-                })?,
-                keypoints,
-            ))
+            check_size(keypoints.labelled_size, photo)?;
+            let bbox = files.bbox.or(keypoints.bbox);
+            let side = self.saved.config.image_size;
+            match frame(photo, &keypoints.points, bbox, side, &self.limits) {
+                Ok(scene) => Ok((scene, keypoints)),
+                Err(error) if files.is_in_keypoint_file(&error) => {
+                    Err(blame(files.keypoints, &error).context(files.image.display().to_string()))
+                }
+                Err(error) => Err(blame(files.image, &error)),
+            }
         })
     }
 
+    pub fn label_file(&self, path: &Path) -> Result<Arc<LabelFile>> {
+        self.keypoints.open(path)
+    }
+
+    /// The whole photo with its keypoints, for a drawing.
     pub fn panel(
         &self,
         image: &Path,
@@ -94,6 +147,7 @@ impl Inputs {
     }
 }
 
+/// The error after the name of the file and the part at fault.
 pub fn blame(file: &Path, error: &Error) -> anyhow::Error {
     if let Error::Io { .. } = error {
         return anyhow!("{error}");

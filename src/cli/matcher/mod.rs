@@ -1,7 +1,9 @@
 //! `edsgm`.
 
+mod convert;
 mod folder_run;
 mod inputs;
+mod pair_batches;
 mod pairs;
 mod set;
 mod transfer;
@@ -34,6 +36,8 @@ pub enum Command {
     Transfer(transfer::Transfer),
     /// Find cycle-consistent tracks through many photos with keypoints.
     MatchSet(set::MatchSet),
+    /// Write labels in another format.
+    Convert(convert::Convert),
 }
 
 #[derive(Args)]
@@ -58,6 +62,7 @@ impl Program for Command {
             Self::Match(command) => command.run(),
             Self::Transfer(command) => command.run(),
             Self::MatchSet(command) => command.run(),
+            Self::Convert(command) => command.run(),
         }
     }
 }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::ModelFlags;
 use super::folder_run::{FolderRun, Labeller, OutputFlags};
 use super::inputs::{Inputs, SideFiles};
-use crate::annotations::{Annotations, Category, Keypoint, LabelledPhoto, Object};
+use crate::annotations::{Annotations, Keypoint, LabelledPhoto, Object};
 use crate::cli::pair_list::parse_box;
 use crate::scene::{Rect, Scene};
 
@@ -51,21 +51,8 @@ impl Transfer {
         let source_files = [self.source_image.clone(), self.source_keypoints];
         let run = FolderRun::prepare(self.output, &self.targets, &source_files)?;
 
-        let mut names = keypoints.names.clone();
-        names.resize(keypoints.points.len(), String::new());
-        let mut category = Category::new(Category::DEFAULT_NAME, names);
-        let mut slots = Vec::from_iter(0..keypoints.points.len());
-        if let Some((coco, coco_slots)) = keypoints.category {
-            let skeleton: Vec<[usize; 2]> =
-                coco.skeleton.and_then(|it| serde_json::from_value(it).ok()).unwrap_or_default();
-            let from_zero =
-                skeleton.iter().filter_map(|[a, b]| Some([a.checked_sub(1)?, b.checked_sub(1)?]));
-            let skeleton = from_zero
-                .filter(|edge| edge.iter().all(|end| *end < coco.keypoints.len()))
-                .collect();
-            category = Category { name: coco.name, keypoints: coco.keypoints, skeleton, id: None };
-            slots = coco_slots;
-        }
+        let slots = keypoints.slots;
+        let mut category = keypoints.category;
         category.name = self.category.unwrap_or(category.name);
         let mut object = Object { score: Some(1.0), ..Object::default() };
         object.keypoints = vec![None; category.keypoints.len()];

@@ -1,6 +1,7 @@
-//! Annotated photos. There is one file for each format, and all give the same [`Dataset`].
+//! The objects to train on and to score: a user's labels, or a benchmark in its own layout.
 
-pub(crate) mod coco;
+mod check;
+mod labelled;
 mod mat;
 mod pascal_voc;
 mod pf_pascal;
@@ -12,13 +13,13 @@ mod willow;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
-use rayon::prelude::*;
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
 use self::reader::Reader;
 pub use self::validation::VALIDATION_SHARE;
-use crate::scene::{self, Limits, Photo, Point, Rect};
+use crate::annotations::{Format, LabelFile, Problem};
+use crate::scene::{Limits, Photo, Point, Rect};
 
 /// Objects that share fewer labels than this make no pair.
 pub const LEAST_SHARED: usize = 3;
@@ -29,7 +30,6 @@ pub const LEAST_SHARED: usize = 3;
 #[serde(rename_all = "lowercase")]
 pub enum Split {
     Train,
-
     Validation,
     Test,
 }
@@ -39,7 +39,7 @@ pub enum Split {
 pub struct Object {
     pub photo: PathBuf,
     /// The width and height on which it was labelled, where the annotation says.
-    pub labelled_size: Option<[f32; 2]>,
+    pub labelled_size: Option<[u32; 2]>,
     /// The file that describes it.
     pub annotation: PathBuf,
     pub category: String,
@@ -49,7 +49,7 @@ pub struct Object {
     pub split: Split,
 }
 
-/// What the dataset's protocol shows the model.
+/// The part of the photo that the model is shown.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Crop {
     WholePhoto,
@@ -87,41 +87,6 @@ impl Object {
         let run = || task(&Photo::read(&self.photo, &Limits::default())?);
         run().with_context(|| self.photo.display().to_string())
     }
-
-    /// Whether the photo decodes, and the annotation fits it.
-    fn check(&self) -> Result<()> {
-        ensure!(
-            self.keypoints.len() >= LEAST_SHARED,
-            "an object has {} keypoints, and a pair needs {LEAST_SHARED}",
-            self.keypoints.len()
-        );
-        self.with_photo(|photo| {
-            photo.check_labelled_size(self.labelled_size)?;
-            let crop = scene::checked_crop(
-                photo.bounds(),
-                &self.points(),
-                self.crop.bbox(photo.bounds()),
-                &Limits::default(),
-            )?;
-            photo.crop(crop, [1, 1])?;
-            Ok(())
-        })
-    }
-}
-
-/// Something that was left out, and why.
-#[derive(Clone, Debug)]
-pub struct Problem {
-    pub file: PathBuf,
-    pub message: String,
-}
-
-impl std::fmt::Display for Problem {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(
-            &format!("{}: {}", self.file.display(), self.message).replace(char::is_control, " "),
-        )
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -134,31 +99,38 @@ pub struct Dataset {
     pub problems: Vec<Problem>,
 }
 
-type Format = (&'static str, fn(&Path) -> bool, fn(&Path, &mut Reader) -> Result<()>);
+/// A benchmark's way of laying out its folders.
+struct Layout {
+    name: &'static str,
+    recognises: fn(&Path) -> bool,
+    read: fn(&Path, &mut Reader) -> Result<()>,
+}
 
-const FORMATS: [Format; 5] = [
-    ("SPair-71k", spair::recognises, spair::read),
-    ("Pascal VOC", pascal_voc::recognises, pascal_voc::read),
-    ("PF-PASCAL", pf_pascal::recognises, pf_pascal::read),
-    ("Willow", willow::recognises, willow::read),
-    ("COCO", coco::recognises, coco::read),
+const BENCHMARKS: [Layout; 4] = [
+    Layout { name: "SPair-71k", recognises: spair::recognises, read: spair::read },
+    Layout { name: "Pascal VOC", recognises: pascal_voc::recognises, read: pascal_voc::read },
+    Layout { name: "PF-PASCAL", recognises: pf_pascal::recognises, read: pf_pascal::read },
+    Layout { name: "Willow", recognises: willow::recognises, read: willow::read },
 ];
 
 impl Dataset {
-    /// Reads the annotations at `path`, in whichever layout they are, without opening any photo.
+    /// Reads the labels at `path`, in whichever layout or format they are. No photo is decoded.
     pub fn read(path: &Path) -> Result<Self> {
         ensure!(path.exists(), "{} does not exist", path.display());
-        let Some((format, _, read)) =
-            FORMATS.into_iter().find(|(_, recognises, _)| recognises(path))
-        else {
-            bail!(
-                "{} is not a known dataset; name the top folder of Willow, PF-PASCAL, SPair-71k or Pascal VOC, or a COCO keypoints .json file or its folder",
-                path.display()
-            );
-        };
         let mut reader = Reader::default();
-        read(path, &mut reader)
-            .with_context(|| format!("cannot read {} as {format}", path.display()))?;
+        let format = match BENCHMARKS.iter().find(|layout| (layout.recognises)(path)) {
+            Some(Layout { name, read, .. }) => {
+                read(path, &mut reader)
+                    .with_context(|| format!("cannot read {} as {name}", path.display()))?;
+                name
+            }
+            None => {
+                let labels = open_labels(path)?.annotations();
+                let name = labels.format.map_or("labels", Format::title);
+                labelled::add_objects(labels, &mut reader);
+                name
+            }
+        };
         let Reader { objects, listed_pairs, problems } = reader;
         Ok(Self { format, path: path.to_owned(), objects, listed_pairs, problems })
     }
@@ -166,32 +138,18 @@ impl Dataset {
     /// Keeps the objects that `wanted` picks, and the listed pairs among them.
     pub fn retain(&mut self, mut wanted: impl FnMut(&Object) -> bool) {
         let mut kept = 0;
-        let mut places = Vec::new();
+        let mut new_indices = Vec::new();
         self.objects.retain(|object| {
             let keep = wanted(object);
-            places.push(keep.then_some(kept));
+            new_indices.push(keep.then_some(kept));
             kept += usize::from(keep);
             keep
         });
-        self.listed_pairs =
-            self.listed_pairs.iter().filter_map(|&[a, b]| Some([places[a]?, places[b]?])).collect();
-    }
-
-    /// Opens every photo, and moves the objects that cannot be used to `problems`.
-    pub fn check(&mut self) {
-        let results: Vec<_> = self.objects.par_iter().map(Object::check).collect();
-        let (mut results, mut problems) = (results.into_iter(), Vec::new());
-        self.retain(|object| match results.next() {
-            Some(Err(error)) => {
-                problems.push(Problem {
-                    file: object.annotation.clone(),
-                    message: format!("{error:#}"),
-                });
-                false
-            }
-            _ => true,
-        });
-        self.problems.append(&mut problems);
+        self.listed_pairs = self
+            .listed_pairs
+            .iter()
+            .filter_map(|&[a, b]| Some([new_indices[a]?, new_indices[b]?]))
+            .collect();
     }
 
     pub fn warn_of_problems(&self) {
@@ -211,4 +169,13 @@ impl Dataset {
         }
         categories
     }
+}
+
+fn open_labels(path: &Path) -> Result<LabelFile> {
+    LabelFile::open(path).map_err(|error| match path.is_dir() {
+        true => anyhow!(
+            "{error}. It is not a known dataset either; name a label file, a project's folder, or the top folder of Willow, PF-PASCAL, SPair-71k or Pascal VOC"
+        ),
+        false => error.into(),
+    })
 }

@@ -7,8 +7,9 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use roxmltree::{Document, Node};
 
-use super::reader::{Reader, folder_name, stem};
+use super::reader::{Reader, folder_name};
 use super::{Crop, Object, Split};
+use crate::annotations::reading::{children, stem};
 use crate::files;
 
 const SPLIT_FILE: &str = "voc2011_pairs.npz";
@@ -35,10 +36,12 @@ pub fn read(path: &Path, reader: &mut Reader) -> Result<()> {
     Ok(())
 }
 
-/// The archive holds pickles, which are not safe to run. It is not compressed, so each member's name
-/// and then its paths stand in it as plain bytes, a path after pickle's `U` and a length byte.
+/// The annotation files that the archive lists, each with its split. The archive holds pickles, which
+/// are not safe to run, so it is searched instead. It is not compressed: each member's name stands in
+/// it as plain bytes, and so does each path, after pickle's opcode `U` and a length byte.
 fn listed_files(archive: &[u8]) -> Vec<(&str, Split)> {
-    let (mut files, mut split) = (Vec::new(), None);
+    let mut files = Vec::new();
+    let mut split = None;
     for rest in (0..archive.len()).map(|start| &archive[start..]) {
         if rest.starts_with(b"train.npy") {
             split = Some(Split::Train);
@@ -62,7 +65,8 @@ fn object(
     split: Split,
     labels: &mut HashMap<String, u32>,
 ) -> Result<Option<Object>> {
-    let (name, category) = (stem(file), folder_name(file));
+    let name = stem(file);
+    let category = folder_name(file);
     let (photo, number) = name.rsplit_once('_').context("its name is not <stem>_<k>.xml")?;
     if category == "person" && photo > "2009" {
         return Ok(None);
@@ -83,7 +87,8 @@ fn object(
     let bounds = children(annotation.root_element(), "visible_bounds")
         .next()
         .context("it has no <visible_bounds>")?;
-    let (x, y) = (attribute(bounds, "xmin")?, attribute(bounds, "ymin")?);
+    let x = attribute(bounds, "xmin")?;
+    let y = attribute(bounds, "ymin")?;
     let mut keypoints = BTreeMap::new();
     for node in annotation.descendants().filter(|node| node.has_tag_name("keypoint")) {
         let next = labels.len() as u32;
@@ -104,13 +109,6 @@ fn object(
         ),
         split,
     }))
-}
-
-fn children<'a, 'input>(
-    node: Node<'a, 'input>,
-    tag: &'static str,
-) -> impl Iterator<Item = Node<'a, 'input>> {
-    node.children().filter(move |child| child.has_tag_name(tag))
 }
 
 fn attribute(node: Node, name: &str) -> Result<f32> {

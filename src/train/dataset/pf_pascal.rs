@@ -6,8 +6,9 @@ use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
 use super::mat::Mat;
-use super::reader::{Reader, files, folder_name, stem};
+use super::reader::{Reader, folder_name};
 use super::{Crop, Object, Split};
+use crate::annotations::reading::{files_at_depth, stem};
 
 /// The published pair lists share photos between training and test, so the split is by photo: test
 /// when the SHA-256 of its stem, as one big-endian integer, is 6 or more modulo 10.
@@ -18,11 +19,11 @@ fn split_of(stem: &str) -> Split {
 }
 
 pub fn recognises(path: &Path) -> bool {
-    !files(&path.join("Annotations"), 2, "mat").is_empty()
+    !files_at_depth(&path.join("Annotations"), 2, "mat").is_empty()
 }
 
 pub fn read(path: &Path, reader: &mut Reader) -> Result<()> {
-    for file in files(&path.join("Annotations"), 2, "mat") {
+    for file in files_at_depth(&path.join("Annotations"), 2, "mat") {
         reader.add(&file, object(path, &file).map(Some));
     }
     Ok(())

@@ -1,9 +1,8 @@
-//! What the formats' readers share.
+//! What the layouts' readers share.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
-use walkdir::WalkDir;
 
 use super::{Object, Problem};
 
@@ -30,26 +29,6 @@ impl Reader {
             }
         }
     }
-}
-
-/// The files exactly `depth` levels below `folder` with this extension in any case, sorted. Hidden
-/// files, such as those that macOS leaves in archives, are passed over.
-pub fn files(folder: &Path, depth: usize, extension: &str) -> Vec<PathBuf> {
-    let entries = WalkDir::new(folder)
-        .min_depth(depth)
-        .max_depth(depth)
-        .follow_links(true)
-        .sort_by_file_name();
-    let paths = entries.into_iter().filter_map(|entry| Some(entry.ok()?.into_path()));
-    paths.filter(|path| has_extension(path, extension) && !stem(path).starts_with('.')).collect()
-}
-
-pub fn has_extension(path: &Path, extension: &str) -> bool {
-    path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
-}
-
-pub fn stem(path: &Path) -> String {
-    path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 /// The name of the folder that holds `path`.

@@ -11,9 +11,9 @@ use super::{Dataset, Split};
 pub const VALIDATION_SHARE: f64 = 0.2;
 
 impl Dataset {
-    /// Moves a share of each category's training photos, with every object on them, to the validation split. The
-    /// choice follows from the photos' names alone. A category too small for a pair on both sides gives none,
-    /// and a dataset with a validation split of its own is left as it is.
+    /// Moves a share of each category's training photos, with every object on them, to the validation
+    /// split. The choice depends only on the photos' names. A category gives no photos unless both
+    /// splits then have two, and a dataset that has its own validation split is left as it is.
     pub fn set_aside(&mut self, share: f64) {
         if self.objects.iter().any(|object| object.split == Split::Validation) {
             return;

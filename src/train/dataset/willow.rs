@@ -6,20 +6,21 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::mat::Mat;
-use super::reader::{Reader, files, folder_name};
+use super::reader::{Reader, folder_name};
 use super::{Crop, Object, Split};
+use crate::annotations::reading::files_at_depth;
 
 const KEYPOINTS: usize = 10;
 /// The first photos of each category, by name, are the training split.
 const TRAINING_PHOTOS: usize = 20;
 
 pub fn recognises(path: &Path) -> bool {
-    files(path, 2, "mat").iter().any(|file| file.with_extension("png").exists())
+    files_at_depth(path, 2, "mat").iter().any(|file| file.with_extension("png").exists())
 }
 
 pub fn read(path: &Path, reader: &mut Reader) -> Result<()> {
     let mut seen = HashMap::<String, usize>::new();
-    for file in files(path, 2, "mat") {
+    for file in files_at_depth(path, 2, "mat") {
         let count = seen.entry(folder_name(&file)).or_default();
         let split = if *count < TRAINING_PHOTOS { Split::Train } else { Split::Test };
         *count += 1;
