@@ -3,14 +3,21 @@
 mod server;
 mod timing;
 
+/// The gRPC messages and client that `build.rs` generates.
+mod proto {
+    tonic::include_proto!("edsgm.v1");
+}
+
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use edsgm::annotations::Category;
+use edsgm::labelling::Source;
 use edsgm::matching::{MatchOptions, Matcher, Pair};
 use edsgm::scene::{Limits, Overview, Photo, Point, Scene};
-use edsgm::serve::grpc::proto::{self, matcher_client::MatcherClient};
 use edsgm::store::{DEFAULT_MODEL, Runtime};
+use proto::matcher_client::MatcherClient;
 use rand::{Rng, SeedableRng};
 use rayon::prelude::*;
 use reqwest::blocking::multipart::{Form, Part};
@@ -91,23 +98,30 @@ fn library(matcher: &Matcher, call: Call, sides: &[Side]) -> Result<f64> {
     let scene = |side: &Side| {
         Scene::new(&Photo::open(&side.bytes, &limits)?, &side.points, None, size, &limits)
     };
-    time(|| match call {
-        Call::Match => matcher
-            .match_pair(&Pair {
+    let source = |side: &Side| {
+        let points = Vec::from_iter(side.points.iter().copied().map(Some));
+        Source::new(Photo::open(&side.bytes, &limits)?.into_owned(), &points, None, &limits)
+    };
+    time(|| {
+        match call {
+            Call::Match => drop(matcher.match_pair(&Pair {
                 source: scene(&sides[0])?,
                 target: scene(&sides[1])?,
                 options: MatchOptions::default(),
-            })
-            .map(drop),
-        Call::Transfer => matcher
-            .transfer(
-                &matcher.template(&scene(&sides[0])?)?,
+            })?),
+            Call::Transfer => drop(matcher.transfer(
+                &matcher.learn(
+                    &Category::unnamed(sides[0].points.len()),
+                    &[source(&sides[0])?],
+                    &mut (),
+                )?,
                 &Overview::new(&Photo::open(&sides[1].bytes, &limits)?, None)?,
-            )
-            .map(drop),
-        Call::Set => matcher
-            .match_set(&sides.par_iter().map(scene).collect::<Result<Vec<_>, _>>()?)
-            .map(drop),
+            )?),
+            Call::Set => drop(
+                matcher.match_set(&sides.par_iter().map(scene).collect::<Result<Vec<_>, _>>()?)?,
+            ),
+        }
+        Ok(())
     })
 }
 
@@ -162,7 +176,11 @@ fn grpc(url: &str, call: Call, sides: &[Side]) -> Result<f64> {
                 }))
                 .map(drop),
             Call::Transfer => runtime
-                .block_on(client.transfer(proto::TransferRequest { source, target }))
+                .block_on(client.transfer(proto::TransferRequest {
+                    source,
+                    target,
+                    ..Default::default()
+                }))
                 .map(drop),
             Call::Set => {
                 runtime

@@ -6,12 +6,9 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
-use clap::{Args, FromArgMatches};
 use edsgm::annotations::{LabelFile, to_coco};
-use edsgm::cli::pair_list;
+use edsgm::internals::{accepts_dataset, accepts_pair_list, accepts_request};
 use edsgm::scene::{Limits, Photo};
-use edsgm::serve::{ServeConfig, parse_any};
-use edsgm::train::dataset::Dataset;
 
 /// Each dataset's folder, a file in it, and the seed that is that file until the input takes its place.
 const DATASET_FILES: [(&str, &str, &str); 9] = [
@@ -27,12 +24,6 @@ const DATASET_FILES: [(&str, &str, &str); 9] = [
 ];
 
 static TARGET: LazyLock<String> = LazyLock::new(|| std::env::var("EDSGM_FUZZ_TARGET").unwrap());
-static CONFIG: LazyLock<ServeConfig> = LazyLock::new(|| {
-    ServeConfig::from_arg_matches(
-        &ServeConfig::augment_args(clap::Command::new("serve")).get_matches_from(["serve"]),
-    )
-    .unwrap()
-});
 static DATASETS: LazyLock<tempfile::TempDir> = LazyLock::new(|| {
     let folder = tempfile::tempdir().unwrap();
     for (dataset, file, seed) in DATASET_FILES {
@@ -66,9 +57,9 @@ static PROJECT: LazyLock<tempfile::TempDir> = LazyLock::new(|| {
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let text = || String::from_utf8_lossy(bytes);
     let _accepted = match TARGET.as_str() {
-        "json" => parse_any("application/json", bytes, &CONFIG),
-        "form" => parse_any("multipart/form-data; boundary=b", bytes, &CONFIG),
-        "grpc" => parse_any("application/grpc", bytes, &CONFIG),
+        "json" => accepts_request("application/json", bytes),
+        "form" => accepts_request("multipart/form-data; boundary=b", bytes),
+        "grpc" => accepts_request("application/grpc", bytes),
         // The format is recognised from the bytes, so each of these targets differs only in its seeds.
         "coco" | "deeplabcut" | "dlib" | "label_studio" | "labelme" | "list" | "pts" | "table"
         | "tps" | "yolo" => labels(bytes, "a.labels"),
@@ -76,7 +67,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         "yaml" => {
             !text().contains(['/', '\\']) && !text().contains("..") && labels(bytes, "a.yaml")
         }
-        "pairs" => pair_list::parse(&text()).is_ok(),
+        "pairs" => accepts_pair_list(&text()),
         "photo" => Photo::open(bytes, &Limits { max_megapixels: 1, ..Limits::default() })
             .and_then(|photo| photo.crop(photo.bounds(), [4, 4]))
             .is_ok(),
@@ -100,7 +91,7 @@ fn dataset(bytes: &[u8]) -> bool {
     let path = folder.join(file);
     let before = std::fs::read(&path).unwrap();
     std::fs::write(&path, contents).unwrap();
-    let accepted = Dataset::read(&folder).is_ok();
+    let accepted = accepts_dataset(&folder);
     std::fs::write(path, before).unwrap();
     accepted
 }

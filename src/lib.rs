@@ -19,29 +19,50 @@
 //! # anyhow::Ok(())
 //! ```
 //!
-//! [`matching`], [`scene`] and [`store`] are the library's interface. The other modules serve the
-//! two binaries, and may change in any release.
+//! The default feature `cli` adds the two programs. With `default-features = false` the library
+//! builds without their command line, server and trainer.
+
+#![warn(missing_docs)]
+// The private modules also hold what only the trainer and the server use. Code that nothing uses is
+// reported by the default build.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 pub mod annotations;
 #[cfg(feature = "cli")]
-pub mod cli;
-pub mod draw;
+mod cli;
+#[cfg(feature = "cli")]
+mod draw;
 mod error;
 mod files;
 #[cfg(feature = "cli")]
 mod frontend;
+#[cfg(feature = "internals")]
+pub mod internals;
+pub mod labelling;
 pub mod matching;
-pub mod model;
+mod model;
 mod monitor;
-pub mod ops;
+mod ops;
 pub mod scene;
 #[cfg(feature = "cli")]
-pub mod serve;
+mod serve;
 pub mod store;
 #[cfg(all(test, feature = "cli"))]
 mod tests;
 #[cfg(feature = "cli")]
-pub mod train;
+mod train;
 
 pub use error::{Error, Fault, Part, Result};
 pub use monitor::{Monitor, Stage};
+
+/// Runs the program `edsgm` on this process's arguments.
+#[cfg(feature = "cli")]
+pub fn run_edsgm() -> std::process::ExitCode {
+    cli::main::<cli::matcher::Command>()
+}
+
+/// Runs the program `edsgm-train` on this process's arguments.
+#[cfg(feature = "cli")]
+pub fn run_edsgm_train() -> std::process::ExitCode {
+    cli::main::<cli::trainer::Command>()
+}

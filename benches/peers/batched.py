@@ -13,11 +13,9 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 import numpy as np
-import uvicorn
 from engines import CORES, torch_backbone
 from fastapi import FastAPI, Request
-from scipy.optimize import linear_sum_assignment
-from server import GRID, crop
+from server import GRID, answer, crop, serve
 
 MOST_PAIRS = 64
 # A pair's pixels as bytes, [2, side, side, 3], and each side's points from 0 to 1.
@@ -90,14 +88,9 @@ def main() -> None:
         reply = loop.create_future()
         waiting.put_nowait((await loop.run_in_executor(decoders, decode, await request.body()), reply))
         matrix = await reply
-        pairs = zip(*linear_sum_assignment(matrix, maximize=True), strict=True)
-        return {"matches": [{"source": int(i), "target": int(j), "confidence": float(matrix[i, j])} for i, j in pairs]}
+        return answer(matrix)
 
-    @app.get("/readyz")
-    async def ready() -> str:
-        return "ready"
-
-    uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[2]), log_level="warning")
+    serve(app, int(sys.argv[2]))
 
 
 if __name__ == "__main__":

@@ -53,6 +53,20 @@ def sample(tokens: np.ndarray, points: np.ndarray) -> np.ndarray:
     return np.asarray(features / np.linalg.norm(features, axis=1, keepdims=True))
 
 
+def answer(matrix: np.ndarray) -> dict[str, Any]:
+    """The best one-to-one matches under a soft matching."""
+    pairs = zip(*linear_sum_assignment(matrix, maximize=True), strict=True)
+    return {"matches": [{"source": int(i), "target": int(j), "confidence": float(matrix[i, j])} for i, j in pairs]}
+
+
+def serve(app: FastAPI, port: int) -> None:
+    @app.get("/readyz")
+    async def ready() -> str:
+        return "ready"
+
+    uvicorn.run(app, host="127.0.0.1", port=port, log_level="warning")
+
+
 def main() -> None:
     engine, app = ENGINES[sys.argv[1]](), FastAPI()
     # One more than the cores, so that decoding overlaps the backbone.
@@ -68,18 +82,13 @@ def main() -> None:
         for _ in range(10):
             matrix /= matrix.sum(1, keepdims=True)
             matrix /= matrix.sum(0, keepdims=True)
-        pairs = zip(*linear_sum_assignment(matrix, maximize=True), strict=True)
-        return {"matches": [{"source": int(i), "target": int(j), "confidence": float(matrix[i, j])} for i, j in pairs]}
+        return answer(matrix)
 
     @app.post("/match")
     async def post_match(request: Request) -> dict[str, Any]:
         return await asyncio.get_running_loop().run_in_executor(pool, match, await request.body())
 
-    @app.get("/readyz")
-    async def ready() -> str:
-        return "ready"
-
-    uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[2]), log_level="warning")
+    serve(app, int(sys.argv[2]))
 
 
 if __name__ == "__main__":

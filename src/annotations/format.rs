@@ -4,8 +4,9 @@ use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
-use super::deeplabcut::COLLECTED_DATA;
+use super::deeplabcut::{self, COLLECTED_DATA};
 use super::values::{extension, quoted, stem};
+use super::{labelme, yolo};
 use crate::{Error, Result};
 
 /// A way of keeping labels in files. All can be read, and those in [`Format::WRITABLE`] written.
@@ -89,6 +90,17 @@ impl Format {
             "tps" => Some(Self::Tps),
             "yaml" | "yml" => Some(Self::Yolo),
             _ => None,
+        }
+    }
+
+    /// Whether writing this format at `path` fills a folder of that name, and not a file.
+    pub fn writes_folder(self, path: impl AsRef<Path>) -> bool {
+        let path = path.as_ref();
+        match self {
+            Self::DeepLabCut => !deeplabcut::is_one_file(path),
+            Self::Yolo => !yolo::is_yaml(path),
+            Self::LabelMe => !labelme::is_one_file(path),
+            _ => false,
         }
     }
 

@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 use super::output::Output;
 use super::parsed::Parsed;
 use super::shapes::{BoxShape, PointShape, Shapes};
-use super::values::{extension, folder_of, items, json_text, lenient_number, rounded, size};
+use super::values::{
+    extension, folder_of, items, json_text, lenient_number, quoted, rounded, size,
+};
 use super::{Format, Keypoint, LabelledPhoto, Visibility};
 use crate::Result;
 use crate::scene::{Point, Rect};
@@ -41,7 +43,7 @@ fn add_shape(shape: &Value, shapes: &mut Shapes) -> Result<()> {
     let points: Option<Vec<Point>> = items(&shape["points"]).iter().map(point).collect();
     let label = json_text(&shape["label"]);
     let group = json_text(&shape["group_id"]);
-    let kind = shape["shape_type"].as_str().map(str::to_lowercase);
+    let kind = shape["shape_type"].as_str().map(|kind| kind.trim().to_lowercase());
     match (kind.as_deref(), points.as_deref()) {
         (Some("point") | None, Some(&[position])) => {
             let is_occluded = shape["flags"]["occluded"] == true;
@@ -52,6 +54,9 @@ fn add_shape(shape: &Value, shapes: &mut Shapes) -> Result<()> {
         (Some("point"), _) => return Err(invalid!("its `points` is not one [x, y]")),
         (Some("rectangle"), Some(corners @ [_, _, ..])) => {
             shapes.boxes.push(BoxShape { label, rect: Rect::extent(corners), group });
+        }
+        (Some(other), Some([_])) => {
+            return Err(invalid!("it has one point, but its `shape_type` is {}", quoted(other)));
         }
         _ => {}
     }

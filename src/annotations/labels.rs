@@ -138,6 +138,11 @@ impl Category {
         Self { name: name.into(), keypoints, ..Self::default() }
     }
 
+    /// A category with the default name, and `count` keypoints that have none.
+    pub fn unnamed(count: usize) -> Self {
+        Self::new(Self::DEFAULT_NAME, vec![String::new(); count])
+    }
+
     /// Whether any keypoint has a name.
     pub fn has_names(&self) -> bool {
         self.keypoints.iter().any(|name| !name.is_empty())

@@ -1,7 +1,7 @@
 //! A JSON list of one object's keypoints: `[[x, y], ...]`, `[[x, y, visibility], ...]` or
 //! `[{"x": x, "y": y}, ...]`, alone or as the `keypoints` of an object that may have a `bbox`.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::parsed::{Parsed, unnamed};
 use super::table::{self, Row};
@@ -82,9 +82,11 @@ fn parse_fields(list: &[Value], parsed: &mut Parsed) -> Result<()> {
     }
     let mut rows = Vec::new();
     for (index, item) in list.iter().enumerate() {
-        if !item.is_object() && !item.is_null() {
-            return Err(invalid!("item {index} is not {{\"x\": x, \"y\": y}}, as the others are"));
-        }
+        let item = &match item {
+            Value::Array(pair) if pair.len() == 2 => json!({"x": pair[0], "y": pair[1]}),
+            Value::Object(_) | Value::Null => item.clone(),
+            _ => return Err(invalid!("item {index} is neither [x, y] nor {{\"x\": x, \"y\": y}}")),
+        };
         let cell = |title: &String| {
             let value = field(item, title).or(field(item, "label").filter(|_| title == "name"));
             value.and_then(json_text).unwrap_or_default()

@@ -108,9 +108,18 @@ impl PhotoFinder {
 
     /// The entry's photo or, if that is not found, the path that the file gives.
     pub fn path(&mut self, entry: &Entry) -> PathBuf {
-        let folder = folder_of(&entry.photo.label_file);
-        let stated = entry.name.as_ref().map(|name| folder.join(name.replace('\\', "/")));
-        self.find(entry).or(stated).unwrap_or_default()
+        let label_file = &entry.photo.label_file;
+        let stated = || {
+            let name = entry.name.as_ref()?.replace('\\', "/");
+            let paths = Vec::from_iter(places(label_file).iter().map(|place| place.join(&name)));
+            // The name starts from the place that has its folders.
+            let in_a_folder = paths.iter().find(|path| folder_of(path).is_dir());
+            Some(
+                in_a_folder
+                    .map_or_else(|| folder_of(label_file).join(&name), |it| resolve_folder(it)),
+            )
+        };
+        self.find(entry).or_else(stated).unwrap_or_default()
     }
 
     /// An entry that names no photo belongs to the photo that has the label file's name.

@@ -62,7 +62,7 @@ pub use output::{to_coco, write, write_new};
 #[cfg(feature = "cli")]
 pub(crate) mod reading {
     pub use super::dlib::children;
-    pub use super::folder::files_at_depth;
+    pub use super::folder::{files_at_depth, visible_files};
     pub use super::pixels::check_size;
     pub use super::table::{SEPARATORS, split_at};
     pub use super::values::{grouped, json_text, stem};

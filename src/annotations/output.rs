@@ -56,12 +56,7 @@ fn encode<'a>(
             path.display()
         )
     })?;
-    let is_folder = match format {
-        Format::DeepLabCut => !deeplabcut::is_one_file(path),
-        Format::Yolo => !yolo::is_yaml(path),
-        Format::LabelMe => !labelme::is_one_file(path),
-        _ => false,
-    };
+    let is_folder = format.writes_folder(path);
     let folder = if is_folder { path } else { folder_of(path) };
     create_folder(folder)?;
     let mut output = Output::new(annotations, folder)?;

@@ -18,8 +18,9 @@ pub enum Coordinates {
     FromBottom,
     /// Fractions of the photo's width and height.
     Fractions,
-    /// A table that names no unit. It is in pixels unless its `largest` number is too small for that.
-    Unstated { largest: f32 },
+    /// A table that names no unit. It is in pixels unless its `largest` number is too small for that,
+    /// or it is ImageJ's and the photo is calibrated.
+    Unstated { largest: f32, is_imagej: bool },
 }
 
 /// The labels that a file has for one photo.

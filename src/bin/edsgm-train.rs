@@ -8,7 +8,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
     restart_without_candles_thread_pool();
-    edsgm::cli::main::<edsgm::cli::trainer::Command>()
+    edsgm::run_edsgm_train()
 }
 
 /// candle's backward pass uses a pool of spinning threads that ignores a container's CPU quota and

@@ -4,5 +4,5 @@
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
-    edsgm::cli::main::<edsgm::cli::matcher::Command>()
+    edsgm::run_edsgm()
 }

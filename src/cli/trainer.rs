@@ -13,6 +13,7 @@ use super::{Program, print};
 use crate::frontend::RuntimeFlags;
 use crate::matching::Matcher;
 use crate::store::{DEFAULT_MODEL, SavedModel};
+use crate::train::calibrate::calibrate;
 use crate::train::dataset::{Dataset, Split};
 use crate::train::features::FeatureCache;
 use crate::train::fit::{DataConfig, FitConfig, FitOptions, fit, read_config};
@@ -26,6 +27,8 @@ pub enum Command {
     Fit(Fit),
     /// Score a model on a dataset, category by category.
     Eval(Eval),
+    /// Fit the confidence of labelling to a model, and save it in the model's config.json.
+    Calibrate(Calibrate),
     /// Count a dataset's objects, list its problems, and draw a sheet of samples.
     Inspect(Inspect),
     /// Check that a GPU computes what the CPU does, in operations, models and training, and time it.
@@ -83,6 +86,8 @@ pub struct Eval {
     task: Task,
     #[command(flatten)]
     settings: eval::Settings,
+    #[command(flatten)]
+    draws: eval::Draws,
     /// Print JSON in place of the table.
     #[arg(long)]
     json: bool,
@@ -103,8 +108,25 @@ enum Task {
     Match,
     /// Finding one photo's keypoints in another, beside the nearest feature at twice the size.
     Transfer,
+    /// Learning from a few photos of the training split, and labelling the scored ones.
+    Label,
     /// Tracks through sets of 10 photos, beside matching pair by pair.
     Sets,
+}
+
+#[derive(Args)]
+pub struct Calibrate {
+    /// The model's folder.
+    #[arg(long, value_name = "DIR")]
+    model: PathBuf,
+    /// One or more datasets, in any of the known layouts. Only their training photos are used.
+    #[arg(long, required = true, num_args = 1.., value_name = "DIR|FILE")]
+    data: Vec<PathBuf>,
+    /// How many templates to learn and try.
+    #[arg(long, default_value_t = 50)]
+    templates: usize,
+    #[command(flatten)]
+    runtime: RuntimeFlags,
 }
 
 #[derive(Args)]
@@ -122,6 +144,7 @@ impl Program for Command {
         match self {
             Self::Fit(command) => command.run(),
             Self::Eval(command) => command.run(),
+            Self::Calibrate(command) => command.run(),
             Self::Inspect(command) => command.run(),
             Self::Check { settings, json } => {
                 let report = check::check(&settings)?;
@@ -184,6 +207,13 @@ impl Eval {
                     &eval::evaluate_sets(&model, &dataset, self.settings, cache.as_ref())?,
                     self.json,
                 );
+            }
+            Task::Label => {
+                let pool = training_split(&self.data)?;
+                let matcher = Matcher::from_model(model);
+                let scores =
+                    eval::evaluate_labelling(&matcher, &pool, &dataset, self.draws, self.settings)?;
+                return show(&scores, self.json);
             }
             Task::Transfer => {
                 saved.config.image_size *= 2;
@@ -252,6 +282,25 @@ impl Eval {
         }
         Ok(config.unwrap_or_default().data)
     }
+}
+
+impl Calibrate {
+    fn run(self) -> Result<()> {
+        ensure!(self.model.is_dir(), "{} is not a model's folder", self.model.display());
+        let mut saved = SavedModel::open(self.model.canonicalize()?)?;
+        let datasets =
+            self.data.iter().map(|path| training_split(path)).collect::<Result<Vec<_>>>()?;
+        let matcher = Matcher::new(&saved, &self.runtime.runtime())?;
+        saved.config.label_confidence = calibrate(&matcher, &datasets, self.templates)?;
+        Ok(saved.save(&self.model)?)
+    }
+}
+
+fn training_split(path: &Path) -> Result<Dataset> {
+    let mut dataset = Dataset::read(path)?;
+    dataset.retain(|object| object.split == Split::Train);
+    dataset.check();
+    Ok(dataset)
 }
 
 impl Inspect {

@@ -11,3 +11,6 @@ pub use flags::{LimitFlags, MatchFlags, RuntimeFlags, SetLimitFlags};
 pub use progress::progress;
 pub use stop::stop_flag;
 pub use terminal::{printable, printable_line, tell};
+
+/// By default, a keypoint of lower confidence is written as not labelled.
+pub const DEFAULT_MIN_CONFIDENCE: f32 = 0.25;

@@ -1,4 +1,4 @@
-//! The library's entry: scenes in; matches, transferred points or tracks out.
+//! The library's entry: the matcher, and the matching of pairs and sets.
 
 mod assign;
 mod batching;
@@ -10,7 +10,6 @@ mod result;
 mod sets;
 mod soft;
 mod tracks;
-mod transfer;
 
 use std::path::Path;
 
@@ -25,12 +24,10 @@ use serde::Serialize;
 pub use sets::SetLimits;
 pub(crate) use sets::{set_cost, track_described};
 pub(crate) use soft::SoftMatching;
-pub use transfer::Template;
-pub(crate) use transfer::places;
 
 use self::features::MatcherId;
-use crate::model::{BackboneKind, Model};
-use crate::scene::{Overview, Scene};
+pub use crate::model::BackboneKind;
+use crate::model::Model;
 use crate::store::{Runtime, SavedModel};
 use crate::{Error, Result};
 
@@ -53,6 +50,8 @@ pub struct ModelInfo {
 pub struct Matcher {
     pub(crate) model: Model,
     id: MatcherId,
+    /// The hash of the backbone's fine-tuned weights, if it has any.
+    pub(crate) backbone_tuning: Option<String>,
 }
 
 impl Matcher {
@@ -63,7 +62,8 @@ impl Matcher {
 
     /// Builds a saved model on the runtime's device, and downloads its backbone if need be.
     pub fn new(saved: &SavedModel, runtime: &Runtime) -> Result<Self> {
-        let matcher = Self::from_model(saved.load(runtime).map_err(as_model_error)?);
+        let model = saved.load(runtime).map_err(as_model_error)?;
+        let matcher = Self { backbone_tuning: saved.backbone_tuning()?, ..Self::from_model(model) };
         let ModelInfo { model, device, precision, .. } = matcher.info();
         let kernel = matcher.model.backbone.int8_kernel().map(tracing::field::debug);
         tracing::info!(model, %device, %precision, kernel, "loaded");
@@ -71,7 +71,7 @@ impl Matcher {
     }
 
     pub(crate) fn from_model(model: Model) -> Self {
-        Self { model, id: MatcherId::unique() }
+        Self { model, id: MatcherId::unique(), backbone_tuning: None }
     }
 
     /// Which model this is, and how it runs.
@@ -84,26 +84,6 @@ impl Matcher {
             device: crate::ops::device_name(backbone.device()),
             precision: backbone.precision(),
         }
-    }
-
-    /// Describes a labelled photo once, for any number of transfers. See [`Scene::to_transfer`].
-    pub fn template(&self, source: &Scene) -> anyhow::Result<Template> {
-        self.check_size(source)?;
-        Template::new(&self.model, source, &mut StageTimes::default())
-    }
-
-    /// Finds a template's keypoints in a photo that has none.
-    pub fn transfer(&self, template: &Template, target: &Overview) -> anyhow::Result<Transfer> {
-        template.find(&self.model, target, &mut StageTimes::default())
-    }
-
-    pub(crate) fn timed_transfer(
-        &self,
-        source: &Scene,
-        target: &Overview,
-        times: &mut StageTimes,
-    ) -> anyhow::Result<Transfer> {
-        Template::new(&self.model, source, times)?.find(&self.model, target, times)
     }
 
     /// The bytes used and in all, on a GPU.

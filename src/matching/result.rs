@@ -44,13 +44,16 @@ pub struct Match {
     pub entropy: f32,
 }
 
+/// The keypoints of a labelled photo, found on another photo.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Transfer {
+    /// The name of the model that found them.
     pub model: String,
     /// In the order of the source's keypoints.
     pub keypoints: Vec<TransferredPoint>,
 }
 
+/// One keypoint, as found on the target photo.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TransferredPoint {
     /// x and y, in pixels of the target as a viewer shows it.

@@ -17,7 +17,14 @@ pub struct ModelConfig {
     pub image_size: u32,
     pub head: HeadConfig,
     pub calibration: Calibration,
+    /// The logistic regression that gives a labelled keypoint its confidence. `edsgm-train calibrate`
+    /// fits it.
+    pub label_confidence: ConfidenceWeights,
 }
+
+/// The number of terms in labelling's confidence.
+pub const CONFIDENCE_TERMS: usize = 12;
+pub type ConfidenceWeights = [f32; CONFIDENCE_TERMS];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -37,7 +44,7 @@ pub struct HeadConfig {
     pub gate: GateKind,
     /// τ of eq. 4.
     pub tau: f64,
-    /// Row steps, and column steps, of eq. 5.
+    /// How many times eq. 5 normalises the rows and then the columns.
     pub sinkhorn_steps: usize,
     /// Whether to learn descriptors for transfer. Without them, transfer uses the backbone's own.
     pub locator: bool,
@@ -71,6 +78,10 @@ impl Default for ModelConfig {
             image_size: 224,
             head: HeadConfig::default(),
             calibration: Calibration::default(),
+            // Fitted to DINOv2-small with a locator, for a model that has not been calibrated.
+            label_confidence: [
+                -0.09, 1.34, 0.74, 0.58, 1.07, 2.3, -0.32, -1.34, -0.17, 0.88, -0.27, 0.2,
+            ],
         }
     }
 }

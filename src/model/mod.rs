@@ -18,7 +18,9 @@ mod locator;
 
 pub use backbone::{Backbone, BackboneKind, bilinear_corners};
 pub use batch::{AttributedGraph, PairBatch};
-pub use config::{Calibration, GateKind, HeadConfig, ModelConfig};
+pub use config::{
+    CONFIDENCE_TERMS, Calibration, ConfidenceWeights, GateKind, HeadConfig, ModelConfig,
+};
 pub use head::{Head, Prediction, Training};
 pub use locator::{Locator, SHARPNESS};
 
@@ -30,11 +32,4 @@ pub struct Model {
     /// On a GPU's fast path, a copy of the head on the CPU. It takes small pairs, for which launching
     /// the head's many operations on the GPU would take longer than computing them.
     pub small_head: Option<Head>,
-}
-
-impl Model {
-    /// The length of the descriptors that labelling compares: the locator's, or else the backbone's.
-    pub fn descriptor_length(&self) -> usize {
-        self.config.backbone.channels() + self.head.locator.as_ref().map_or(0, |_| locator::WIDTH)
-    }
 }

@@ -29,7 +29,7 @@ impl std::str::FromStr for Precision {
     }
 }
 
-/// What a [`Precision`] comes to on one device.
+/// The number type and the kernels that a [`Precision`] selects on one device.
 #[derive(Clone)]
 pub enum Arithmetic {
     F32,

@@ -24,11 +24,13 @@ pub use arithmetic::{Arithmetic, Precision};
 pub use attention::attention;
 pub(crate) use compare::{random, relative_error};
 pub use conv::Conv3x3;
-pub use cpu::{Int8Kernel, Int8Matrix, Int8Rows};
+pub use cpu::Int8Kernel;
+#[cfg(feature = "internals")]
+pub use cpu::{Int8Matrix, Int8Rows};
 pub use dense::{Activation, Dense, DenseChain};
 pub use device::{DeviceChoice, device_memory, device_name, each};
 pub use elementwise::Elementwise;
-pub use feeder::{Feeder, Trunk};
+pub use feeder::Feeder;
 pub use fused::{add_rows_and_columns, ln};
 pub use matmul::{linear, matmul};
 pub use norm::{LayerNorm, softmax, standardise, unit_length};

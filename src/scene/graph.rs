@@ -38,16 +38,6 @@ impl Graph {
         }
     }
 
-    /// The first `count` nodes alone, as if given in this order.
-    pub fn first(&self, count: usize) -> Self {
-        Self {
-            order: (0..count).collect(),
-            in_crop: self.in_crop[..count].to_vec(),
-            shape: self.shape[..count].to_vec(),
-            crop: self.crop,
-        }
-    }
-
     pub fn node_count(&self) -> usize {
         self.order.len()
     }

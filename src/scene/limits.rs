@@ -23,6 +23,15 @@ impl Default for Limits {
 }
 
 impl Limits {
+    pub(crate) fn check_keypoint_count(&self, count: usize) -> Result<()> {
+        let most = self.max_keypoints;
+        if count > most {
+            let message = format!("{count} keypoints is past the limit of {most}; send fewer");
+            return Err(Fault::TooManyKeypoints.at(Part::Keypoints, message));
+        }
+        Ok(())
+    }
+
     pub(super) fn check_size(&self, size: [u32; 2]) -> Result<()> {
         let [width, height] = size;
         let pixels = u64::from(width) * u64::from(height);

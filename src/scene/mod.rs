@@ -12,16 +12,16 @@ mod pixels;
 mod rect;
 mod resize;
 
-pub use examples::{EXAMPLES, Example};
+pub(crate) use examples::{EXAMPLES, Example};
 pub(crate) use folder::{DRAWINGS_MARK, FoundPhotos, find_photos, has_picture_extension};
-pub use graph::Graph;
+pub(crate) use graph::Graph;
 use image::RgbImage;
 pub use limits::Limits;
 pub use overview::Overview;
 pub use photo::Photo;
 pub use pixels::{Pixels, Samples};
 pub use rect::Rect;
-pub use resize::resize;
+pub(crate) use resize::resize;
 
 use crate::Result;
 pub use crate::{Fault, Part};
@@ -29,6 +29,7 @@ pub use crate::{Fault, Part};
 /// `[x, y]` in pixels of the photo as a viewer shows it, from its top left corner.
 pub type Point = [f32; 2];
 
+/// The Euclidean distance between two points.
 pub fn distance([x0, y0]: Point, [x1, y1]: Point) -> f32 {
     ((x1 - x0).powi(2) + (y1 - y0).powi(2)).sqrt()
 }
@@ -39,12 +40,9 @@ const OVERHANG: f32 = 0.05;
 /// What the model sees of one photo: a square crop, and the keypoints on it.
 #[derive(Clone, Debug)]
 pub struct Scene {
-    pub pixels: RgbImage,
-    pub graph: Graph,
+    pub(crate) pixels: RgbImage,
+    pub(crate) graph: Graph,
 }
-
-/// [`Scene::new`] or [`Scene::to_transfer`].
-pub(crate) type Framing = fn(&Photo, &[Point], Option<Rect>, u32, &Limits) -> Result<Scene>;
 
 impl Scene {
     /// Checks the keypoints and the box, then decodes the crop at `side` × `side` pixels. Without a
@@ -59,23 +57,10 @@ impl Scene {
         let crop = checked_crop(photo.bounds(), keypoints, bbox, limits)?;
         Ok(Self { pixels: photo.crop(crop, [side, side])?, graph: Graph::new(keypoints, crop) })
     }
-
-    /// The source of a transfer. The target will be cropped around its keypoints, so this is too, and
-    /// the box counts only where there are too few to show the object's size.
-    pub fn to_transfer(
-        photo: &Photo,
-        keypoints: &[Point],
-        bbox: Option<Rect>,
-        side: u32,
-        limits: &Limits,
-    ) -> Result<Self> {
-        checked_crop(photo.bounds(), keypoints, bbox, limits)?;
-        Self::new(photo, keypoints, bbox.filter(|_| keypoints.len() < 3), side, limits)
-    }
 }
 
 /// The crop for these keypoints and this box on a photo of the given bounds, or what is wrong.
-pub fn checked_crop(
+pub(crate) fn checked_crop(
     bounds: Rect,
     keypoints: &[Point],
     bbox: Option<Rect>,
@@ -103,17 +88,13 @@ fn checked_box(bounds: Rect, bbox: Rect) -> Result<Rect> {
 }
 
 fn check_keypoints(bounds: Rect, keypoints: &[Point], limits: &Limits) -> Result<()> {
-    let (count, most, [width, height]) = (keypoints.len(), limits.max_keypoints, bounds.size());
+    let count = keypoints.len();
+    let [width, height] = bounds.size();
     if count == 0 {
         return Err(Fault::NoKeypoints
             .at(Part::Keypoints, "there are no keypoints; send at least one [x, y]"));
     }
-    if count > most {
-        return Err(Fault::TooManyKeypoints.at(
-            Part::Keypoints,
-            format!("{count} keypoints is past the limit of {most}; send fewer"),
-        ));
-    }
+    limits.check_keypoint_count(count)?;
     let allowed = bounds.grown([width * OVERHANG, height * OVERHANG]);
     if let Some((index, [x, y])) =
         keypoints.iter().enumerate().find(|(_, point)| !allowed.contains(**point))

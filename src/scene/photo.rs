@@ -112,7 +112,7 @@ impl<'a> Photo<'a> {
     }
 
     /// Keypoints that were labelled at another width and height would be in the wrong places.
-    pub fn check_labelled_size(&self, labelled: Option<[f32; 2]>) -> Result<()> {
+    pub(crate) fn check_labelled_size(&self, labelled: Option<[f32; 2]>) -> Result<()> {
         let size @ [width, height] = self.bounds().size();
         let Some([x, y]) = labelled.filter(|labelled| *labelled != size) else { return Ok(()) };
         Err(Fault::OutsidePhoto.at(Part::Image, format!("it was labelled as {x} × {y} pixels, but shows as {width} × {height}; use the photo that was labelled, at that size and orientation")))
@@ -128,6 +128,11 @@ impl<'a> Photo<'a> {
         let [width, height] = self.header.size;
         let resizing = u64::from(width.max(height)) * RESIZING_BYTES_PER_LINE;
         self.header.pixel_memory + decode::working_memory(file_length) + resizing
+    }
+
+    /// Fails if the pixels are damaged, which the header does not show.
+    pub(crate) fn check_decodes(&self) -> Result<()> {
+        self.crop(self.bounds(), [1, 1]).map(drop)
     }
 
     /// Decodes `area`, which lies within [`Self::bounds`], upright and resized to `size`.

@@ -14,11 +14,14 @@ const LEAST_SIDE: f32 = 32.0;
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(from = "[f32; 4]")]
 pub struct Rect {
+    /// The top left corner.
     pub min: Point,
+    /// The bottom right corner.
     pub max: Point,
 }
 
 impl Rect {
+    /// The box that covers a photo of this size.
     pub fn of_size(width: u32, height: u32) -> Self {
         Self { min: [0.0; 2], max: [width as f32, height as f32] }
     }
@@ -34,7 +37,7 @@ impl Rect {
 
     /// The crop for keypoints that came with no box. Few points cover less of their object, so they
     /// get a wider margin; points all in one place say nothing of its size, so they get the photo.
-    pub fn around(points: &[Point], bounds: Self) -> Self {
+    pub(crate) fn around(points: &[Point], bounds: Self) -> Self {
         let extent = Self::extent(points);
         let (size, longest) = (extent.size(), extent.longest_side());
         let share = 0.05 + 0.5 / points.len() as f32;
@@ -48,10 +51,12 @@ impl Rect {
         [self.min[0], self.min[1], self.max[0], self.max[1]]
     }
 
+    /// The width and the height.
     pub fn size(self) -> [f32; 2] {
         from_fn(|axis| self.max[axis] - self.min[axis])
     }
 
+    /// The greater of the width and the height.
     pub fn longest_side(self) -> f32 {
         self.size()[0].max(self.size()[1])
     }
@@ -61,18 +66,19 @@ impl Rect {
         !self.size().iter().all(|side| *side >= 1.0)
     }
 
+    /// Whether `point` lies in the box or on its edge.
     pub fn contains(self, point: Point) -> bool {
         (0..2).all(|axis| (self.min[axis]..=self.max[axis]).contains(&point[axis]))
     }
 
-    pub fn grown(self, margin: [f32; 2]) -> Self {
+    pub(crate) fn grown(self, margin: [f32; 2]) -> Self {
         Self {
             min: from_fn(|axis| self.min[axis] - margin[axis]),
             max: from_fn(|axis| self.max[axis] + margin[axis]),
         }
     }
 
-    pub fn intersection(self, other: Self) -> Self {
+    pub(crate) fn intersection(self, other: Self) -> Self {
         Self {
             min: from_fn(|axis| self.min[axis].max(other.min[axis])),
             max: from_fn(|axis| self.max[axis].min(other.max[axis])),
@@ -80,12 +86,12 @@ impl Rect {
     }
 
     /// Where `point` lies in the box: `[0, 0]` at its top left and `[1, 1]` at its bottom right.
-    pub fn relative(self, point: Point) -> Point {
+    pub(crate) fn relative(self, point: Point) -> Point {
         from_fn(|axis| (point[axis] - self.min[axis]) / self.size()[axis])
     }
 
     /// The inverse of [`Self::relative`].
-    pub fn absolute(self, point: Point) -> Point {
+    pub(crate) fn absolute(self, point: Point) -> Point {
         from_fn(|axis| self.min[axis] + point[axis] * self.size()[axis])
     }
 }

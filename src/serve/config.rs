@@ -24,6 +24,9 @@ pub struct ServeConfig {
     /// Let pages from these origins call the server, such as https://app.example.com, or * for any.
     #[arg(long, env = "EDSGM_CORS_ORIGIN", value_delimiter = ',', value_name = "ORIGIN", value_parser = parse_origin)]
     pub cors_origin: Vec<HeaderValue>,
+    /// Offer a template from `edsgm learn` to /transfer, under this name. May be repeated.
+    #[arg(long, env = "EDSGM_TEMPLATE", value_delimiter = ',', value_name = "NAME=FILE", value_parser = parse_template)]
+    pub template: Vec<(String, PathBuf)>,
     #[command(flatten)]
     pub runtime: RuntimeFlags,
     #[command(flatten)]
@@ -50,6 +53,9 @@ pub struct ServerLimits {
     #[command(flatten)]
     #[serde(flatten)]
     pub set: SetLimitFlags,
+    /// The most labelled photos in one request to learn from.
+    #[arg(long, env = "EDSGM_MAX_SOURCES", default_value = "100", value_name = "PHOTOS")]
+    pub max_sources: NonZeroUsize,
     /// The largest request body, in MiB.
     #[arg(long, env = "EDSGM_MAX_BODY_MIB", default_value = "64", value_name = "MIB")]
     pub max_body_mib: NonZeroU32,
@@ -81,6 +87,13 @@ impl ServerLimits {
 /// A secret read from a file often ends in a line break, which no header could carry.
 fn parse_key(text: &str) -> Result<String, &'static str> {
     Some(text.trim().to_owned()).filter(|key| !key.is_empty()).ok_or("the key is empty")
+}
+
+fn parse_template(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let parts = text.split_once('=').filter(|(name, file)| !name.is_empty() && !file.is_empty());
+    parts
+        .map(|(name, file)| (name.to_owned(), file.into()))
+        .ok_or("expected NAME=FILE, such as mouse=mouse.template")
 }
 
 /// Browsers send an origin in lower case, with no slash at its end.

@@ -9,6 +9,7 @@ use super::admission::{Lane, Lanes, Ticket};
 use super::config::ServerLimits;
 use super::error::ApiError;
 use super::metrics::Metrics;
+use super::templates::NamedTemplates;
 use super::worker::{Done, Worker};
 use crate::Monitor;
 use crate::matching::{Matcher, Pair, SoftMatching};
@@ -17,6 +18,7 @@ pub struct RequestContext<'a> {
     pub limits: ServerLimits,
     pub metrics: &'a Metrics,
     pub lanes: &'a Lanes,
+    pub templates: &'a NamedTemplates,
     pub ticket: Ticket,
     /// The model that answers this request, even if another is swapped in meanwhile.
     pub worker: Arc<Worker>,

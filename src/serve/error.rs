@@ -131,6 +131,7 @@ impl From<Error> for ApiError {
             Error::Input { fault, part, .. } => (fault, part),
             // Nobody waits for this answer, and the log needs no line for it.
             Error::Cancelled => return Code::DeadlineExceeded.because(error),
+            Error::Template(_) => return Code::InvalidField.because(error).at("template"),
             _ => return Self::internal(error),
         };
         let code = match fault {

@@ -1,22 +1,31 @@
 //! The request parsers, for the fuzz targets.
 
-use bytes::Bytes;
+use std::sync::LazyLock;
 
-use super::calls::{Arguments, Call, Field, MatchPair, MatchSet, TransferKeypoints};
+use bytes::Bytes;
+use clap::{Args, Command, FromArgMatches};
+
+use super::calls::{Arguments, Call, Field, Learn, MatchPair, MatchSet, TransferKeypoints};
 use super::config::ServerLimits;
 use super::error::ApiError;
 use super::{ServeConfig, grpc, http};
 
-/// Whether any call would accept this body as far as decoding its photos. `content_type` may also
-/// be `application/grpc`.
-pub fn parse_any(content_type: &str, body: &[u8], config: &ServeConfig) -> bool {
-    let limits = &config.limits;
+static DEFAULTS: LazyLock<ServeConfig> = LazyLock::new(|| {
+    let no_flags = ServeConfig::augment_args(Command::new("serve")).get_matches_from(["serve"]);
+    ServeConfig::from_arg_matches(&no_flags).expect("every flag has a default")
+});
+
+/// Whether any call of a server with the default limits would accept this body, as far as decoding
+/// its photos. `content_type` may also be `application/grpc`.
+pub fn accepts_request(content_type: &str, body: &[u8]) -> bool {
+    let limits = &DEFAULTS.limits;
     let parse = |fields| match content_type {
         "application/grpc" => grpc::parse(Bytes::copy_from_slice(body), fields, limits),
         _ => http::parse(content_type, Bytes::copy_from_slice(body), fields, limits),
     };
     accepts::<MatchPair>(parse, limits)
         | accepts::<TransferKeypoints>(parse, limits)
+        | accepts::<Learn>(parse, limits)
         | accepts::<MatchSet>(parse, limits)
 }
 

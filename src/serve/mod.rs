@@ -8,14 +8,15 @@ mod context;
 mod edge;
 mod engine;
 mod error;
-#[cfg(feature = "fuzzing")]
+#[cfg(feature = "internals")]
 mod fuzzing;
-pub mod grpc;
+mod grpc;
 mod http;
 mod lifecycle;
 mod metrics;
 mod observe;
 mod service;
+mod templates;
 mod upload;
 mod worker;
 
@@ -23,8 +24,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 pub use config::ServeConfig;
-#[cfg(feature = "fuzzing")]
-pub use fuzzing::parse_any;
+#[cfg(feature = "internals")]
+pub use fuzzing::accepts_request;
 use tokio::net::TcpListener;
 
 use self::engine::CheckedMatcher;

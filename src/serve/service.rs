@@ -15,6 +15,7 @@ use super::config::{ServeConfig, ServerLimits};
 use super::context::{RequestContext, Timing};
 use super::error::{ApiError, Code};
 use super::metrics::Metrics;
+use super::templates::NamedTemplates;
 use super::upload::Upload;
 use super::worker::Worker;
 use crate::matching::ModelInfo;
@@ -39,6 +40,7 @@ pub struct Service {
     pub config: ServeConfig,
     pub metrics: Arc<Metrics>,
     pub admission: Admission,
+    templates: NamedTemplates,
     pub state: watch::Sender<State>,
 }
 
@@ -91,6 +93,7 @@ impl Service {
         Ok(Self {
             metrics: Arc::new(Metrics::new()?),
             admission: Admission::new(&config.limits),
+            templates: NamedTemplates::read(&config)?,
             state: watch::Sender::default(),
             config,
         })
@@ -163,7 +166,9 @@ impl Service {
         ticket.memory.resize(length + footprint.working + footprint.answer)?;
 
         let metrics = &*self.metrics;
-        let mut context = RequestContext { limits, metrics, lanes, ticket, worker, timing };
+        let templates = &self.templates;
+        let mut context =
+            RequestContext { limits, metrics, lanes, templates, ticket, worker, timing };
         let reply = call.answer(&mut context).await?;
         let RequestContext { ticket, timing, .. } = context;
         let timing = timing.finish(metrics);

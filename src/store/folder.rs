@@ -6,6 +6,7 @@ use std::path::Path;
 use candle_core::{DType, Device, Tensor};
 use serde::Serialize;
 use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
 
 use crate::files::{self, write_atomically};
 use crate::model::ModelConfig;
@@ -42,8 +43,8 @@ static BUILT_IN: [BuiltIn; 2] = [built_in!("edsgm-dinov2"), built_in!("edsgm-vgg
 /// The contents of a model folder: a model's settings and trained weights, without its backbone.
 #[derive(Clone)]
 pub struct SavedModel {
-    pub config: ModelConfig,
-    pub tensors: HashMap<String, Tensor>,
+    pub(crate) config: ModelConfig,
+    pub(crate) tensors: HashMap<String, Tensor>,
 }
 
 impl SavedModel {
@@ -74,6 +75,15 @@ impl SavedModel {
 
     fn parse(config: &str, weights: &[u8]) -> Result<Self, String> {
         Ok(Self { config: parse_config(config)?, tensors: parse_weights(weights)? })
+    }
+
+    /// The hash of the backbone's fine-tuned weights, if it has any.
+    pub(crate) fn backbone_tuning(&self) -> Result<Option<String>> {
+        let mut tuned =
+            self.tensors.iter().filter(|(name, _)| name.starts_with(BACKBONE_PREFIX)).peekable();
+        let bytes = tuned.peek().is_some().then(|| safetensors::serialize(tuned, None)).transpose();
+        let bytes = bytes.map_err(|cause| Error::Model(in_file(WEIGHTS, cause)))?;
+        Ok(bytes.map(|bytes| hex::encode(Sha256::digest(bytes))))
     }
 
     /// Writes the model's two files into `folder`, which must exist.

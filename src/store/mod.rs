@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use candle_core::{DType, Device};
 use candle_nn::VarBuilder;
 
-pub use self::backbone_weights::BackboneWeights;
+pub(crate) use self::backbone_weights::BackboneWeights;
 pub(crate) use self::folder::BACKBONE_PREFIX;
 pub use self::folder::{DEFAULT_MODEL, SavedModel};
 #[cfg(feature = "cli")]
@@ -34,14 +34,14 @@ pub struct Runtime {
 
 impl Runtime {
     /// The CPU in f32, against which everything else is checked.
-    pub fn reference(&self) -> Self {
+    pub(crate) fn reference(&self) -> Self {
         Self { device: DeviceChoice::Cpu, precision: Precision::F32, ..self.clone() }
     }
 }
 
 impl SavedModel {
     /// Builds the model on the runtime's device, downloading its backbone if need be.
-    pub fn load(&self, runtime: &Runtime) -> Result<Model> {
+    pub(crate) fn load(&self, runtime: &Runtime) -> Result<Model> {
         let backbone = self.load_backbone(runtime)?;
         let fast_path = runtime.precision == Precision::F16;
         let mut head = self.load_head(backbone.device())?;

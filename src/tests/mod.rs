@@ -2,4 +2,7 @@
 
 mod backbones;
 mod cuda_kernel;
+#[path = "../../tests/edsgm/data.rs"]
+mod data;
+mod datasets;
 mod head;

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use crate::model::Model;
 use crate::scene::{Graph, Scene};
-use crate::store::{BACKBONE_PREFIX, SavedModel};
+use crate::store::SavedModel;
 
 /// A hash of everything that determines a scene's features, so that an entry is never stale.
 pub type Key = [u8; 32];
@@ -35,10 +35,7 @@ impl FeatureCache {
             model.backbone.precision(),
             model.backbone.int8_kernel()
         ));
-        hash.update(safetensors::serialize(
-            saved.tensors.iter().filter(|(name, _)| name.starts_with(BACKBONE_PREFIX)),
-            None,
-        )?);
+        hash.update(saved.backbone_tuning()?.unwrap_or_default());
         Ok(Self { folder: folder.to_owned(), hash, channels: kind.channels() })
     }
 

@@ -10,7 +10,7 @@ use crate::files;
 
 const FILE: &str = "history.json";
 
-/// How a run stood at one checkpoint.
+/// A run's loss and validation score at one checkpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub step: usize,

@@ -1,5 +1,6 @@
 //! Training, evaluation, and a look at a dataset.
 
+pub mod calibrate;
 pub mod check;
 pub mod dataset;
 pub mod eval;

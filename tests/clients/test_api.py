@@ -8,8 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import BINARY, ROOT
-from pycocotools.coco import COCO
+from conftest import ROOT
 
 TRUTH = [2, 9, 7, 10, 4, 0, 5, 8, 1, 6, 3]
 DOCUMENTED = "127.0.0.1:8080"
@@ -84,26 +83,9 @@ def test_real_answers_fit_the_openapi_document(address):
     for path, body in {
         "/match": {"source": pair[0], "target": pair[1], "return_matrix": True},
         "/transfer": {"source": pair[0], "target": {"image": pair[1]["image"]}},
+        "/learn": {"sources": [pair[0] | {"keypoints": [None, *pair[0]["keypoints"][1:]]}]},
         "/match/set": {"images": [*pair, pair[0] | {"keypoints": pair[0]["keypoints"][:5]}]},
     }.items():
         assert (
             schema[path]["POST"].Case(body=body, media_type="application/json").call_and_validate().status_code == 200
         )
-
-
-def test_pycocotools_loads_transferred_labels(tmp_path):
-    out = tmp_path / "labels.json"
-    run(
-        BINARY,
-        "transfer",
-        "examples/astronaut.jpg",
-        "examples/hopper.jpg",
-        "--source-keypoints",
-        "examples/astronaut.json",
-        "--out",
-        out,
-    )
-    coco = COCO(out)
-    [image], [annotation] = coco.loadImgs(coco.getImgIds()), coco.loadAnns(coco.getAnnIds())
-    assert (tmp_path / image["file_name"]).samefile(ROOT / "examples/hopper.jpg")
-    assert len(annotation["keypoints"]) == 3 * len(coco.loadCats(annotation["category_id"])[0]["keypoints"]) == 33

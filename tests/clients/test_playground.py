@@ -342,7 +342,7 @@ def test_photos_that_cannot_be_used_are_explained(page):
     choose(page, "target", "c.avif", encoded(photo, "AVIF"))
     expect_status(page, "Click the target photo")
     button(page.locator("#target"), "Add point").click()
-    expect_status(page, "The target photo was refused: AVIF photos are not read")
+    expect_status(page, "The target photo was refused: AVIF images are not read")
 
 
 def test_server_failures_are_explained_and_retried(page):

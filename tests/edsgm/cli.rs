@@ -156,5 +156,5 @@ fn a_format_1_folder_and_checkpoint_still_open() {
     crate::training::fit(&repository("tests/format-1/train.toml"), &data, &run)
         .arg("--resume")
         .succeeds();
-    assert_eq!(SavedModel::open(&run).unwrap().config.name, "format-1");
+    assert_eq!(match_examples().flag("--model", &run).json()["model"], "format-1");
 }

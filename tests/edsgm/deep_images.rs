@@ -85,7 +85,9 @@ fn a_dim_image_is_scaled_by_its_own_range_in_every_crop() {
 #[test]
 fn hot_pixels_and_markers_do_not_set_the_range() {
     let width = SIZE[0] as usize;
-    let spoilers: [(&str, &dyn Fn(usize) -> Option<f32>); 5] = [
+    /// From a pixel's index to the value that replaces it, if any.
+    type Spoiler<'a> = &'a dyn Fn(usize) -> Option<f32>;
+    let spoilers: [(&str, Spoiler); 5] = [
         ("hot pixels", &|index| (index % 211 == 0).then_some(5e4 + index as f32)),
         ("a hot column", &|index| (index % width == 40).then_some(6e4 - index as f32)),
         ("a row of no data", &|index| (index < 2 * width).then_some(-9999.0)),

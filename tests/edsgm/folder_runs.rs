@@ -1,16 +1,17 @@
 //! A run over a folder loses no work, and one bad file fails alone.
 
 use std::ffi::OsStr;
-use std::fs;
+use std::fs::{self, DirEntry};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
 
+use edsgm::store::{DEFAULT_MODEL, SavedModel};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::fixtures::{examples, toy_photo, write};
+use crate::fixtures::{examples, targets, toy_photo, write};
 use crate::harness::{Run, edsgm, signal, trainer, wait_until};
 
 /// A source with its keypoints, and toy photos in `photos/a` and `photos/b`.
@@ -66,6 +67,19 @@ impl Project {
         let child = self.start(command, 3);
         signal(&child, name);
         child.wait_with_output().unwrap()
+    }
+
+    /// The command, with its journal in `cache` and its backbone still in the real cache.
+    fn with_own_cache(&self, mut command: Command) -> Command {
+        let real_cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+        let real_cache = real_cache.unwrap_or(std::env::home_dir().unwrap().join(".cache"));
+        let hub = std::env::var_os("HF_HOME").map_or(real_cache.join("huggingface"), PathBuf::from);
+        command.env("HF_HOME", hub).env("XDG_CACHE_HOME", self.path("cache"));
+        command
+    }
+
+    fn cached_journals(&self) -> Vec<DirEntry> {
+        self.path("cache/edsgm").read_dir().into_iter().flatten().flatten().collect()
     }
 
     fn journal_lines(&self) -> usize {
@@ -149,22 +163,65 @@ fn a_run_that_is_stopped_or_killed_goes_on_to_the_same_labels() {
 #[test]
 fn a_run_to_stdout_goes_on_too() {
     let project = Project::long();
-    let command = || {
-        let mut command = project.transfer(&[]);
-        // The backbone is in the real cache.
-        let real_cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-        let real_cache = real_cache.unwrap_or(std::env::home_dir().unwrap().join(".cache"));
-        let hub = std::env::var_os("HF_HOME").map_or(real_cache.join("huggingface"), PathBuf::from);
-        command.env("HF_HOME", hub).env("XDG_CACHE_HOME", project.path("cache"));
-        command
-    };
+    let command = || project.with_own_cache(project.transfer(&[]));
     let mut child = command().stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-    let journals = || project.path("cache/edsgm").read_dir().into_iter().flatten().flatten();
-    wait_until(|| journals().any(|journal| journal.metadata().is_ok_and(|it| it.len() > 0)));
+    let has_work = |journal: &DirEntry| journal.metadata().is_ok_and(|it| it.len() > 0);
+    wait_until(|| project.cached_journals().iter().any(has_work));
     child.kill().unwrap();
     child.wait().unwrap();
     assert!(resumed(command()) > 0);
-    assert_eq!(journals().count(), 0);
+    assert!(project.cached_journals().is_empty());
+}
+
+#[test]
+fn a_list_of_pairs_goes_on_too() {
+    let project = Project::new(0);
+    let mut list = "source_image,source_keypoints,target_image,target_keypoints\n".to_owned();
+    for seed in 0..3 {
+        let points = toy_photo(&project.path(&format!("{seed}.png")), seed);
+        write(&project.path(&format!("{seed}.json")), json!(points).to_string());
+        list += &format!("source.png,source.json,{seed}.png,{seed}.json\n");
+    }
+    write(&project.path("pairs.csv"), list);
+    let command = || {
+        let mut command = project.with_own_cache(edsgm("match"));
+        command.flag("--pairs", project.path("pairs.csv"));
+        command
+    };
+    // The run stops at its first line, which nobody reads.
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    command().stdout(writer).fails_with("Broken pipe");
+
+    let mut points = toy_photo(&project.path("1.png"), 1);
+    points.reverse();
+    write(&project.path("1.json"), json!(points).to_string());
+    let output = command().output().unwrap();
+    assert!(stderr(&output).contains("Took 2 of the matchings"), "{}", stderr(&output));
+    assert!(project.cached_journals().is_empty());
+    let matches = |lines: &str| {
+        Vec::from_iter(lines.lines().map(|line| targets(&serde_json::from_str(line).unwrap())))
+    };
+    let afresh = matches(&command().succeeds());
+    assert_eq!(afresh.len(), 3);
+    assert_eq!(matches(str::from_utf8(&output.stdout).unwrap()), afresh);
+}
+
+#[test]
+fn a_format_of_several_files_replaces_only_the_runs_own() {
+    let project = Project::new(2);
+    let flags = ["--out", "project", "--format", "deeplabcut", "--draw", "drawn"];
+    on_a_full_disk(&project.transfer(&flags), 16).fails_with("2 drawings are not");
+    assert_eq!(resumed(project.transfer(&flags)), 2);
+    assert_eq!(project.files_in("project"), ["config.yaml", "labeled-data"]);
+    project.transfer(&flags[..4]).fails_with("--force");
+    project.transfer(&flags[..4]).arg("--force").succeeds();
+
+    let corrected = project.path("yolo/train/labels/a_00.txt");
+    write(&corrected, "corrected by hand");
+    project.transfer(&["--out", "yolo/data.yaml"]).fails_with("a_00.txt exists");
+    assert_eq!(fs::read(&corrected).unwrap(), b"corrected by hand");
+    assert_eq!(resumed(project.transfer(&["--out", "yolo/data.yaml", "--force"])), 2);
 }
 
 #[test]
@@ -197,6 +254,14 @@ fn a_resumed_run_uses_nothing_of_a_changed_photo_source_or_model() {
 
     fs::remove_dir_all(project.path("photos/b")).unwrap();
     assert_eq!(again(&["--precision", "f32"]), 0);
+    SavedModel::open(DEFAULT_MODEL).unwrap().save(project.folder.path()).unwrap();
+    let weights_file = project.path("model.safetensors");
+    let mut retrained =
+        candle_core::safetensors::load(&weights_file, &candle_core::Device::Cpu).unwrap();
+    let (_, weights) = retrained.iter_mut().min_by_key(|(name, _)| *name).unwrap();
+    *weights = weights.affine(1.0, 0.01).unwrap();
+    candle_core::safetensors::save(&retrained, &weights_file).unwrap();
+    assert_eq!(again(&["--model", "."]), 0);
     let mut points = toy_photo(&project.path("source.png"), 1000);
     points[0][0] += 1.0;
     write(&project.path("source.json"), json!(points).to_string());
@@ -320,7 +385,7 @@ fn escape_codes_in_names_never_reach_the_terminal() {
     write(&project.path(&format!("photos/{NAME}.jpg")), "damaged");
     let mut commands =
         [project.transfer(&[]), edsgm("match-set"), trainer("inspect"), edsgm("serve")];
-    commands[1].arg(NAME);
+    commands[1].args([NAME, "source.png"]);
     commands[2].flag("--data", NAME);
     commands[3].flag("--device", NAME);
     for mut command in commands {

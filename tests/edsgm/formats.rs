@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use edsgm::annotations::{self, Format};
-use edsgm::train::dataset::{Dataset, Split};
 use serde_json::json;
 
 use crate::fixtures::{TRUTH, examples, targets, toy_coco, write};
@@ -66,7 +65,7 @@ fn convert_says_what_is_lost_and_replaces_nothing_unasked() {
 }
 
 #[test]
-fn match_set_names_every_photo_at_fault() {
+fn match_set_names_every_photo_at_fault_and_goes_on_without_them() {
     let folder = tempfile::tempdir().unwrap();
     example_project(folder.path());
     let run = || {
@@ -76,10 +75,37 @@ fn match_set_names_every_photo_at_fault() {
     };
     assert_eq!(run().json()["names"][1][3], "part 3");
     let table = std::fs::read_to_string(folder.path().join("labels.csv")).unwrap();
-    write(&folder.path().join("labels.csv"), table + "photos/hopper.jpg,far,9000,1\n");
+    let tracks = run().json()["tracks"].clone();
     write(&folder.path().join("photos/cut.jpg"), "not a photo");
+    run().fails_with("1 of the 3 photos cannot be used");
+    let answer: serde_json::Value =
+        serde_json::from_slice(&run().output().unwrap().stdout).unwrap();
+    assert_eq!(answer["tracks"], tracks);
+    assert_eq!(answer["images"], json!(["photos/astronaut.jpg", "photos/hopper.jpg"]));
+    assert_eq!(answer["skipped"][0]["file"], "photos/cut.jpg");
+
+    write(&folder.path().join("labels.csv"), table + "photos/hopper.jpg,far,9000,1\n");
     run().fails_with("2 of the 3 photos cannot be used:\n  photos/cut.jpg");
     run().fails_with("\n  photos/hopper.jpg: labels.csv (keypoints[11])");
+}
+
+#[test]
+fn a_missing_photo_is_named_where_it_should_be_and_a_refusal_names_the_label_file() {
+    let folder = tempfile::tempdir().unwrap();
+    example_project(folder.path());
+    write(
+        &folder.path().join("labeled-data/v/CollectedData_me.csv"),
+        "scorer,,,me,me\nbodyparts,,,nose,nose\ncoords,,,x,y\nlabeled-data,v,gone.png,1,2\n",
+    );
+    let output = edsgm("convert").current_dir(&folder).args([".", "out.csv"]).output().unwrap();
+    assert!(String::from_utf8(output.stderr).unwrap().contains("1 photos were not found"));
+    let table = std::fs::read_to_string(folder.path().join("out.csv")).unwrap();
+    assert_eq!(table, "image,name,x,y\nlabeled-data/v/gone.png,nose,1,2\n");
+
+    edsgm("transfer")
+        .current_dir(&folder)
+        .args(["photos/hopper.jpg", "photos", "--source-keypoints", "out.csv"])
+        .fails_with("from out.csv for photos/hopper.jpg: none of its images");
 }
 
 #[test]
@@ -89,9 +115,10 @@ fn a_files_split_is_the_same_from_inside_its_folder() {
     let inspect = |working_folder: &Path, data: &str| {
         trainer("inspect").current_dir(working_folder).flag("--data", data).succeeds()
     };
-    let dataset = Dataset::read(&folder.path().join("test/labels.json")).unwrap();
-    assert!(dataset.objects.iter().all(|object| object.split == Split::Test));
     let from_outside = inspect(folder.path(), "test/labels.json");
+    let counts = from_outside.lines().find_map(|line| line.strip_prefix("<discs>")).unwrap();
+    // The columns are train, validation and test.
+    assert_eq!(Vec::from_iter(counts.split_whitespace().take(3)), ["0", "0", "2"]);
     assert_eq!(inspect(&folder.path().join("test"), "labels.json"), from_outside);
     assert_eq!(inspect(&folder.path().join("test/images"), ".."), from_outside);
 }

@@ -1,9 +1,5 @@
 //! The real server, over gRPC.
 
-use edsgm::serve::grpc::proto::matcher_client::MatcherClient;
-use edsgm::serve::grpc::proto::{
-    InfoRequest, MatchRequest, MatchSetRequest, Point, Side, TransferRequest,
-};
 use serde_json::json;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Status};
@@ -16,8 +12,10 @@ use crate::fixtures::{Example, example_request, examples, random_points};
 use crate::harness::{Server, send, signal, wait_until};
 use crate::isolation::begin_long_set;
 use crate::operation::{PATIENT, stalled};
+use crate::proto::matcher_client::MatcherClient;
+use crate::proto::{InfoRequest, MatchRequest, MatchSetRequest, Point, Side, TransferRequest};
 
-fn side(example: &Example) -> Side {
+pub fn side(example: &Example) -> Side {
     Side {
         image: example.bytes.clone().into(),
         keypoints: example.points.iter().map(|&[x, y]| Point { x, y }).collect(),
@@ -69,8 +67,11 @@ fn every_call_answers_as_http_does() {
         )))
     );
 
-    let request =
-        TransferRequest { source: Some(side(&source)), target: Some(side(&target.with(&[]))) };
+    let request = TransferRequest {
+        source: Some(side(&source)),
+        target: Some(side(&target.with(&[]))),
+        ..TransferRequest::default()
+    };
     let found = runtime.block_on(client.transfer(request)).unwrap().into_inner().keypoints;
     let body = json!({"source": source.json(), "target": target.with(&[]).json()});
     let expected: edsgm::matching::Transfer =

@@ -10,26 +10,13 @@ use std::time::{Duration, Instant};
 use reqwest::blocking::{Client, RequestBuilder};
 use serde_json::Value;
 
+pub use crate::data::test_data;
+
 /// Long enough to download a backbone. Nothing is asserted about how long things take.
 const PATIENCE: Duration = Duration::from_secs(600);
 
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}
-
-/// A dataset under `EDSGM_TEST_DATA`. Without that, the caller's test is skipped, and says so.
-pub fn test_data(name: &str) -> Option<PathBuf> {
-    let folder = std::env::var_os("EDSGM_TEST_DATA");
-    if folder.is_none() {
-        let test = std::thread::current().name().unwrap_or_default().to_owned();
-        // Not `eprintln!`, whose output a passing test hides.
-        std::io::Write::write_all(
-            &mut std::io::stderr(),
-            format!("SKIPPED {test}: set EDSGM_TEST_DATA\n").as_bytes(),
-        )
-        .unwrap();
-    }
-    Some(Path::new(&folder?).join(name))
 }
 
 pub fn edsgm(subcommand: &str) -> Command {

@@ -3,7 +3,6 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use edsgm::serve::grpc::proto::{MatchRequest, MatchResponse};
 use image::{DynamicImage, ImageFormat};
 use prost::Message;
 use serde_json::{Value, json};
@@ -15,6 +14,7 @@ use crate::fixtures::{Example, TRUTH, encode, example_request, examples, random_
 use crate::grpc::{connect, refusal};
 use crate::harness::{Server, send, signal, wait_until};
 use crate::operation::{PATIENT, open_request, stalled, status_of};
+use crate::proto::{MatchRequest, MatchResponse};
 
 const MOST_BODY_BYTES: usize = 64 << 20;
 

@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod cli;
+mod data;
 mod datasets;
 mod decoding_memory;
 mod deep_images;
@@ -15,6 +16,8 @@ mod harness;
 mod http;
 mod imports;
 mod isolation;
+mod labelling;
+mod labelling_programs;
 mod matching;
 mod operation;
 mod photos;
@@ -23,3 +26,8 @@ mod threads;
 mod tiff_files;
 mod training;
 mod transfer;
+
+/// The gRPC messages and client that `build.rs` generates.
+mod proto {
+    tonic::include_proto!("edsgm.v1");
+}

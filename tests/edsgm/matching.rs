@@ -4,9 +4,8 @@ use std::sync::LazyLock;
 
 use edsgm::Error;
 use edsgm::matching::{FeaturePair, Matcher, Matching};
-use edsgm::ops::Precision;
 use edsgm::scene::Point;
-use edsgm::store::{DEFAULT_MODEL, Runtime};
+use edsgm::store::{DEFAULT_MODEL, Precision, Runtime};
 use rand::seq::SliceRandom;
 
 use crate::fixtures::{Example, MATCHER, TRUTH, examples, pair, random_points, rng};

@@ -106,8 +106,7 @@ fn requests_are_still_taken_while_load_balancers_notice_but_connections_are_not_
 #[test]
 fn sighup_swaps_the_model_under_load_and_keeps_it_if_the_folder_is_damaged() {
     let folder = tempfile::tempdir().unwrap();
-    let mut saved = SavedModel::open("edsgm-dinov2").unwrap();
-    saved.save(folder.path()).unwrap();
+    SavedModel::open("edsgm-dinov2").unwrap().save(folder.path()).unwrap();
     let server = Server::start(&["--model", folder.path().to_str().unwrap()]);
     let done = AtomicBool::new(false);
     let model = || {
@@ -123,8 +122,8 @@ fn sighup_swaps_the_model_under_load_and_keeps_it_if_the_folder_is_damaged() {
     };
     std::thread::scope(|scope| {
         scope.spawn(|| wait_until(|| model().is_string() && done.load(Ordering::SeqCst)));
-        saved.config.name = "second".to_owned();
-        saved.save(folder.path()).unwrap();
+        let config = folder.path().join("config.json");
+        write(&config, std::fs::read_to_string(&config).unwrap().replace("edsgm-dinov2", "second"));
         reload("ok");
         write(&folder.path().join("model.safetensors"), "cut off");
         reload("failed");

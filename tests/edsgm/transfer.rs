@@ -1,5 +1,6 @@
 //! Label transfer, through the library, the server and the command line.
 
+use edsgm::annotations::Category;
 use edsgm::matching::{Matcher, TransferredPoint};
 use edsgm::scene::{Limits, Overview, Photo, Point, Rect, distance};
 use image::{DynamicImage, ImageFormat, Rgb, RgbImage, imageops};
@@ -11,10 +12,9 @@ use crate::harness::{Run, Server, edsgm, repository, send, trainer};
 
 fn transfer(matcher: &Matcher, source: &Example, target: &[u8]) -> Vec<TransferredPoint> {
     let target = Overview::new(&Photo::open(target, &Limits::default()).unwrap(), None).unwrap();
-    matcher
-        .transfer(&matcher.template(&source.scene(matcher.info().image_size)).unwrap(), &target)
-        .unwrap()
-        .keypoints
+    let sources = [crate::labelling::source(source)];
+    let template = matcher.learn(&Category::unnamed(source.points.len()), &sources, &mut ());
+    matcher.transfer(&template.unwrap(), &target).unwrap().keypoints
 }
 
 /// How many lie within a share of the truths' extent.
@@ -95,6 +95,15 @@ fn absent_and_hidden_points_get_a_low_confidence() {
     // A point hidden by less than PCK's tolerance is right when it is put at the cover's edge.
     let tolerance = 0.1 * Rect::extent(&astronaut.points).longest_side();
     assert!(within(-500.0..-10.0) > 0.6 && within(tolerance..500.0) < 0.3, "{found:?}");
+}
+
+#[test]
+fn a_scene_serves_as_a_source() {
+    let [astronaut, hopper] = examples();
+    let template = MATCHER.template(&astronaut.scene(MATCHER.info().image_size)).unwrap();
+    let target = Overview::new(&Photo::open(&hopper.bytes, &Limits::default()).unwrap(), None);
+    let found = MATCHER.transfer(&template, &target.unwrap()).unwrap().keypoints;
+    assert!(near(&found, &TRUTH.map(|index| hopper.points[index]), 0.1) >= 9);
 }
 
 #[test]

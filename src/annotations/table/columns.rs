@@ -80,6 +80,14 @@ impl Columns {
         if table.titled("shapetype").is_some() && !napari_axes(titles).is_empty() {
             return Err(invalid!("it is napari's Shapes layer; save a Points layer"));
         }
+        // pandas and R rename a second `x` to `x.1`.
+        if titles.iter().filter(|title| matches!(title.as_str(), "x" | "X" | "x.1" | "X.1")).count()
+            > 1
+        {
+            return Err(invalid!(
+                "several of its columns are titled x; put each keypoint's name in its titles, as in `nose_x` and `nose_y`"
+            ));
+        }
         let positions = axes::find(titles);
         let photo = table.photo_column(positions.len() > 1);
         let frame = table.frame_column()?;

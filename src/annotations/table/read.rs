@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::axes::{Unit, key, names_axes};
+use super::axes::{self, Unit, key, names_axes};
 use super::columns::{Columns, Flag, KeypointColumns, photo_name};
 use super::rows::{Row, check_decimal_commas};
 use crate::annotations::folder::files_at_depth;
@@ -24,7 +24,21 @@ pub fn parse(rows: &[Row], parsed: &mut Parsed) -> Result<()> {
     let titles = &rows[header].cells;
     // Tables that were joined end to end repeat their header.
     let data = Vec::from_iter(rows[header + 1..].iter().filter(|row| row.cells != *titles));
-    parse_titled(titles, &data, parsed)
+    match data.first().and_then(|row| with_units(titles, row)) {
+        Some(titles) => parse_titled(&titles, &data[1..], parsed),
+        None => parse_titled(titles, &data, parsed),
+    }
+}
+
+/// The titles as in `x (mm)`, if `row` holds the positions' units and not their values.
+fn with_units(titles: &[String], row: &Row) -> Option<Vec<String>> {
+    let mut joined = titles.to_vec();
+    for column in axes::find(titles).iter().flat_map(|axes| [axes.x, axes.y]) {
+        let unit = row.cell(column).trim_matches(['(', ')', '[', ']']);
+        Unit::of(unit)?;
+        joined[column] += &format!(" ({unit})");
+    }
+    Some(joined)
 }
 
 /// With no header, each row holds exactly two numbers, x and y, or is in Make Sense's layout.
@@ -34,12 +48,19 @@ fn parse_without_header(rows: &[Row], parsed: &mut Parsed) -> Result<()> {
     let data = Vec::from_iter(rows.iter().skip_while(|row| !is_data(row)));
     let first = data.iter().find(|row| !row.numeric_columns().is_empty());
     let first = first.ok_or_else(|| invalid!("it holds no rows of numbers"))?;
-    if first.cells.len() == 6
+    if first.check_width(6).is_ok()
         && is_photo_name(first.cell(3))
         && first.numeric_columns().ends_with(&[1, 2, 4, 5])
     {
         let titles = ["name", "x", "y", "image", "image width", "image height"].map(String::from);
         return parse_titled(&titles, &data, parsed);
+    }
+    let above = rows[..rows.len() - data.len()].last();
+    let names_one_axis = |row: &&Row| {
+        row.cells.len() == first.cells.len() && ["x", "y", "axis-0"].iter().any(|it| row.has(it))
+    };
+    if let Some(header) = above.filter(names_one_axis) {
+        return Err(invalid!("{} names only one of the x and y columns", header.place()));
     }
     let advice = "add a header row that names the x and y columns";
     let [x, y] = first.numeric_columns()[..] else {
@@ -78,7 +99,7 @@ pub fn parse_titled(titles: &[String], rows: &[&Row], parsed: &mut Parsed) -> Re
 
     let values =
         rows.iter().flat_map(|row| positions.iter().filter_map(|&it| number(row.cell(it))));
-    let coordinates = coordinates(unit, &Vec::from_iter(values));
+    let coordinates = coordinates(unit, titles, &Vec::from_iter(values));
     let entries = entries(rows, &columns, parsed);
     // Each row of a wide table is an object. In a long table, an object's rows may lie anywhere.
     let object_of = |&(entry, row): &(usize, &'_ Row)| {
@@ -214,13 +235,16 @@ fn stated_unit(titles: &[String], rows: &[&Row], columns: &Columns) -> Result<Op
     }
 }
 
-fn coordinates(unit: Option<Unit>, values: &[f64]) -> Coordinates {
+fn coordinates(unit: Option<Unit>, titles: &[String], values: &[f64]) -> Coordinates {
     match unit {
         Some(Unit::Percent | Unit::Fraction) => Coordinates::Fractions,
         Some(Unit::PixelsFromBottom) => Coordinates::FromBottom,
         // Lengths are never all whole numbers, and one point says too little.
         None if values.len() > 2 && values.iter().any(|value| value.fract() != 0.0) => {
-            Coordinates::Unstated { largest: values.iter().copied().fold(0.0, f64::max) as f32 }
+            let largest = values.iter().copied().fold(0.0, f64::max) as f32;
+            // ImageJ's first column, of row numbers, has no title.
+            let is_imagej = titles[0].is_empty() && titles.iter().any(|it| it == "X" || it == "XM");
+            Coordinates::Unstated { largest, is_imagej }
         }
         _ => Coordinates::Pixels,
     }

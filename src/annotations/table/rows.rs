@@ -79,7 +79,11 @@ pub fn split(text: &str) -> Result<Vec<Row>> {
         (rows.iter().filter(is_data).count(), split_rows)
     };
     // Of equals, `max_by_key` takes the last.
-    split_at(text, SEPARATORS.into_iter().rev().max_by_key(fit).unwrap_or(b','))
+    let mut rows = split_at(text, SEPARATORS.into_iter().rev().max_by_key(fit).unwrap_or(b','))?;
+    // A last line with no separator and no digit is a note under the table.
+    let is_note = |row: &mut Row| row.cells.len() == 1 && !row.cell(0).contains(char::is_numeric);
+    while rows.pop_if(is_note).is_some() {}
+    Ok(rows)
 }
 
 /// The rows that hold anything and are not `#` comments. NumPy writes its header as a comment.
@@ -94,7 +98,7 @@ pub fn split_at(text: &str, separator: u8) -> Result<Vec<Row>> {
             let is_joined = rest.starts_with(char::is_alphanumeric);
             row.cells[0] = rest.trim().to_owned();
             row.cells.retain(|cell| separator != b' ' || !cell.is_empty());
-            if !is_title && !(names_axes(&row.cells) && row.numeric_columns().len() < 2) {
+            if !(is_title || names_axes(&row.cells) && row.numeric_columns().len() < 2) {
                 let is_value = |cell: &String| number(cell).is_some() || cell.contains('.');
                 if is_joined && row.cells.iter().skip(1).any(is_value) {
                     comments_like_data.push(row);

@@ -224,6 +224,31 @@ fn a_table_is_converted_from_its_unit_or_refused() {
 }
 
 #[test]
+fn lengths_that_could_pass_for_pixels_are_refused() {
+    let project = Project::new();
+    let tiff = |description: &str| {
+        let file = std::fs::File::create(project.path("a.tif")).unwrap();
+        let mut encoder = tiff::encoder::TiffEncoder::new(file).unwrap();
+        let mut image = encoder.new_image::<tiff::encoder::colortype::Gray8>(2000, 100).unwrap();
+        image.encoder().write_tag(tiff::tags::Tag::ImageDescription, description).unwrap();
+        image.write_data(&vec![0; 2000 * 100]).unwrap();
+    };
+    let table = |text: &str| project.file("a.csv", text);
+    tiff("ImageJ=1.54f\nunit=micron\n");
+    assert!(refusal(table(" ,X,Y\n1,400.5,20\n2,300,30")).contains("in \"micron\""));
+    let wanted = ["a.tif object 0=400.5,20 1=300,30"];
+    assert_eq!(read_lines(table(" ,X (px),Y (px)\n1,400.5,20\n2,300,30")), wanted);
+    tiff("ImageJ=1.54f\nunit=pixel\n");
+    assert_eq!(read_lines(table(" ,X,Y\n1,400.5,20\n2,300,30")), wanted);
+    assert!(refusal(table(" ,X,Y\n1,70.5,20\n2,60,30")).contains("inches"));
+
+    let tps = "LM=2\n0.31 0.5\n2.5 1\nIMAGE=a.tif\n";
+    assert!(refusal(project.file("a.tps", tps)).contains("scaled or aligned"));
+    let lines = read_lines(project.file("a.tps", format!("{tps}SCALE=1")));
+    assert_eq!(lines, ["a.tif object 0=0.31,99.5 1=2.5,99"]);
+}
+
+#[test]
 fn a_folder_of_files_for_single_photos_is_read_whole() {
     let project = Project::new();
     project.photo("imgs/a.png");

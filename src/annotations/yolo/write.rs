@@ -44,6 +44,10 @@ pub fn add_files(output: &mut Output, path: &Path) -> Result<()> {
     }
     fields.push(("kpt_shape", json!([keypoint_count, 3])));
     fields.push(("names", categories.iter().map(|it| it.name.as_str()).collect()));
+    // SLEAP reads the keypoints' names only from this field.
+    if let [only] = &categories[..] {
+        fields.push(("node_names", only.names_or_indices().into()));
+    }
     let mut text = yaml_text(&fields) + "kpt_names:\n";
     for (class, category) in categories.iter().enumerate() {
         text += &format!("  {class}: {}\n", Value::from(category.names_or_indices()));

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 
 use crate::annotations::{Annotations, Category, Format, LabelFile, Object};
 use crate::scene::{Point, Rect};
@@ -43,8 +43,12 @@ impl KeypointReader {
     /// The keypoints of `photo`. `object` picks one where it has several.
     pub fn read(&self, path: &Path, photo: &Path, object: Option<&str>) -> Result<Keypoints> {
         let file = self.open(path)?;
-        Keypoints::of(&file, photo, object).with_context(|| {
-            format!("cannot read keypoints from {} for {}", path.display(), photo.display())
+        Keypoints::of(&file, photo, object).map_err(|cause| {
+            anyhow!(
+                "cannot read keypoints from {} for {}: {cause}",
+                path.display(),
+                photo.display()
+            )
         })
     }
 

@@ -1,7 +1,8 @@
 //! `edsgm convert`.
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
@@ -50,22 +51,7 @@ impl Convert {
             own_files.chain([&self.input].into_iter().filter(|it| it.is_file())),
         )?;
 
-        let written = if self.force {
-            annotations::write(&labels, &self.output, self.format)
-        } else {
-            annotations::write_new(&labels, &self.output, self.format)
-        };
-        let notes = match written {
-            Err(Error::Io { action: "write", path, cause })
-                if cause.kind() == ErrorKind::AlreadyExists =>
-            {
-                bail!("{} exists; write elsewhere, or replace it with --force", path.display())
-            }
-            other => other?,
-        };
-        for note in notes {
-            tracing::warn!("{note}");
-        }
+        write_labels(&labels, &self.output, self.format, self.force)?;
         tell(&format!(
             "Read {objects} objects on {} photos, and wrote {}.",
             labels.photos.len(),
@@ -75,11 +61,42 @@ impl Convert {
     }
 }
 
-fn report_problems(labels: &Annotations) {
+/// Saves labels, and logs what the format cannot hold.
+pub fn write_labels(
+    labels: &Annotations,
+    path: &Path,
+    format: Option<Format>,
+    may_replace: bool,
+) -> Result<()> {
+    let written = if may_replace {
+        annotations::write(labels, path, format)
+    } else {
+        annotations::write_new(labels, path, format)
+    };
+    let notes = match written {
+        Err(Error::Io { action: "write", path, cause })
+            if cause.kind() == ErrorKind::AlreadyExists =>
+        {
+            bail!("{} exists; write elsewhere, or replace it with --force", path.display())
+        }
+        other => other?,
+    };
+    for note in notes {
+        tracing::warn!("{note}");
+    }
+    Ok(())
+}
+
+pub fn report_problems(labels: &Annotations) {
     for problem in labels.problems.iter().take(MOST_LISTED) {
         tracing::warn!("left out of {problem}");
     }
     if let Some(rest @ 1..) = labels.problems.len().checked_sub(MOST_LISTED) {
         tracing::warn!("left out {rest} more, which `edsgm-train inspect` lists");
+    }
+    let named = labels.photos.iter().map(|photo| &photo.path).filter(|it| it.file_name().is_some());
+    let missing = BTreeSet::from_iter(named.filter(|path| !path.exists()));
+    if let Some(first) = missing.first() {
+        tracing::warn!("{} photos were not found, such as {}", missing.len(), first.display());
     }
 }

@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow};
 use serde::Serialize;
 
 use super::ModelFlags;
+use super::folder_run::Key;
 use crate::Error;
 use crate::annotations::LabelFile;
 use crate::annotations::reading::check_size;
@@ -14,7 +15,7 @@ use crate::cli::keypoint_file::{KeypointReader, Keypoints};
 use crate::draw::Panel;
 use crate::frontend::with_advice;
 use crate::matching::{MatchOptions, Matcher, Matching, Pair};
-use crate::scene::{Framing, Limits, Part, Photo, Rect, Scene};
+use crate::scene::{Limits, Part, Photo, Point, Rect, Scene};
 use crate::store::{Runtime, SavedModel};
 
 pub const DRAWING_HEIGHT: u32 = 512;
@@ -86,6 +87,14 @@ impl Inputs {
         Ok(Matcher::new(&self.saved, &self.runtime)?)
     }
 
+    /// Stands for everything about the model that decides its results. A model that is trained again
+    /// keeps its name, so the weights count too.
+    pub fn model_key(&self, matcher: &Matcher) -> Result<Key> {
+        let settings = serde_json::to_vec(&(matcher.info(), &self.saved.config))?;
+        let weights = safetensors::serialize(&self.saved.tensors, None)?;
+        Ok(Key::new([env!("CARGO_PKG_VERSION").as_bytes(), &settings, &weights]))
+    }
+
     /// Runs `task` on the photo at `path`. Errors name the file.
     pub fn with_photo<T>(&self, path: &Path, task: impl FnOnce(&Photo) -> Result<T>) -> Result<T> {
         let run = || task(&Photo::read(path, &self.limits)?);
@@ -95,7 +104,9 @@ impl Inputs {
     }
 
     pub fn side(&self, files: SideFiles) -> Result<(Scene, Keypoints)> {
-        self.framed(files, Scene::new)
+        self.framed(files, |photo, points, bbox| {
+            Scene::new(photo, points, bbox, self.saved.config.image_size, &self.limits)
+        })
     }
 
     pub fn pair(
@@ -112,13 +123,16 @@ impl Inputs {
     }
 
     /// Reads a photo and its keypoints, and crops it by `frame`. Errors name the file at fault.
-    pub fn framed(&self, files: SideFiles, frame: Framing) -> Result<(Scene, Keypoints)> {
+    pub fn framed<T>(
+        &self,
+        files: SideFiles,
+        frame: impl FnOnce(&Photo, &[Point], Option<Rect>) -> crate::Result<T>,
+    ) -> Result<(T, Keypoints)> {
         self.with_photo(files.image, |photo| {
             let keypoints = self.keypoints.read(files.keypoints, files.image, files.object)?;
             check_size(keypoints.labelled_size, photo)?;
             let bbox = files.bbox.or(keypoints.bbox);
-            let side = self.saved.config.image_size;
-            match frame(photo, &keypoints.points, bbox, side, &self.limits) {
+            match frame(photo, &keypoints.points, bbox) {
                 Ok(scene) => Ok((scene, keypoints)),
                 Err(error) if files.is_in_keypoint_file(&error) => {
                     Err(blame(files.keypoints, &error).context(files.image.display().to_string()))

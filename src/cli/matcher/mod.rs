@@ -3,6 +3,9 @@
 mod convert;
 mod folder_run;
 mod inputs;
+mod label;
+mod learn;
+mod learning_report;
 mod pair_batches;
 mod pairs;
 mod set;
@@ -19,7 +22,7 @@ use crate::frontend::{LimitFlags, RuntimeFlags};
 use crate::serve::{ServeConfig, serve};
 use crate::store::DEFAULT_MODEL;
 
-/// Finds which keypoint of one photo matches which of another.
+/// Labels keypoints on photos from a few labelled ones, and matches keypoints between photos.
 #[derive(Parser)]
 #[command(name = "edsgm", version)]
 pub enum Command {
@@ -30,9 +33,13 @@ pub enum Command {
         #[command(flatten)]
         logging: LogConfig,
     },
+    /// Learn a template from labelled photos, and report the errors to expect and doubtful labels.
+    Learn(learn::Learn),
+    /// Label photos from a template or from labelled photos. The same command resumes a stopped run.
+    Label(label::Label),
     /// Match two photos, or a list of pairs, and print the JSON that the server would answer.
     Match(pairs::Match),
-    /// Find one photo's keypoints in others that have none, and write COCO keypoints.
+    /// Label photos from one labelled photo, as `label` does from many.
     Transfer(transfer::Transfer),
     /// Find cycle-consistent tracks through many photos with keypoints.
     MatchSet(set::MatchSet),
@@ -59,6 +66,8 @@ impl Program for Command {
     fn run(self) -> Result<()> {
         match self {
             Self::Serve { config, .. } => serve(config),
+            Self::Learn(command) => command.run(),
+            Self::Label(command) => command.run(),
             Self::Match(command) => command.run(),
             Self::Transfer(command) => command.run(),
             Self::MatchSet(command) => command.run(),

@@ -1,10 +1,10 @@
-//! `edsgm match-set`.
+//! `edsgm match-set`. A photo that cannot be used is left out, and fails the command at its end.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::ModelFlags;
 use super::inputs::{Inputs, SideFiles};
@@ -15,6 +15,8 @@ use crate::scene::{FoundPhotos, Scene, find_photos};
 
 /// The first of these that is found beside a photo is its keypoint file.
 const KEYPOINT_EXTENSIONS: [&str; 6] = ["json", "csv", "tsv", "txt", "pts", "tps"];
+/// A set of fewer photos has no tracks.
+const LEAST_PHOTOS: usize = 2;
 
 #[derive(clap::Args)]
 #[command(override_usage = "edsgm match-set <IMAGE|DIR>... [--keypoints <FILE>...] [OPTIONS]")]
@@ -42,27 +44,32 @@ impl MatchSet {
         let limits = self.limits.limits();
         limits.check(images.len(), 0)?;
         let files = self.keypoint_files(&inputs, &images)?;
-        let (scenes, keypoints) = read_all(&inputs, &images, &files)?;
-        limits.check(images.len(), keypoints.iter().map(|photo| photo.points.len()).sum())?;
-
-        let mut answer = json!(inputs.matcher()?.match_set(&scenes)?);
-        answer["images"] = images.iter().map(|image| image.to_string_lossy()).collect();
-        if keypoints.iter().any(|photo| !photo.names.is_empty()) {
-            answer["names"] = keypoints.into_iter().map(|photo| photo.names).collect();
+        let set = Set::read(&inputs, &images, &files);
+        if set.failures.is_empty() || set.scenes.len() >= LEAST_PHOTOS {
+            limits.check(set.scenes.len(), set.keypoints.iter().map(|it| it.points.len()).sum())?;
+            print(&set.answer(&inputs)?.to_string())?;
         }
-        print(&answer.to_string())
+        let lines = set.failures.iter().map(|(_, error)| format!("\n  {}", printable_line(error)));
+        ensure!(
+            set.failures.is_empty(),
+            "{} of the {} photos cannot be used:{}",
+            set.failures.len(),
+            images.len(),
+            String::from_iter(lines)
+        );
+        Ok(())
     }
 
-    /// The keypoint file for each photo.
-    fn keypoint_files(&self, inputs: &Inputs, images: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    /// The keypoint file for each photo. `None` stands for the one beside it.
+    fn keypoint_files(&self, inputs: &Inputs, images: &[PathBuf]) -> Result<Vec<Option<&Path>>> {
         match &self.keypoints[..] {
-            [] => images.iter().map(|image| file_beside(image)).collect(),
+            [] => Ok(vec![None; images.len()]),
             [all] => {
                 ensure!(
                     !inputs.label_file(all)?.fits_any_photo(),
                     "one keypoint file for several photos must be COCO, or another format that names its photos; else give one for each"
                 );
-                Ok(vec![all.clone(); images.len()])
+                Ok(vec![Some(all.as_path()); images.len()])
             }
             each => {
                 ensure!(
@@ -71,29 +78,55 @@ impl MatchSet {
                     images.len(),
                     each.len()
                 );
-                Ok(each.to_vec())
+                Ok(each.iter().map(|file| Some(file.as_path())).collect())
             }
         }
     }
 }
 
-/// Reads every photo, so that one error can name all those at fault.
-fn read_all(
-    inputs: &Inputs,
-    images: &[PathBuf],
-    files: &[PathBuf],
-) -> Result<(Vec<Scene>, Vec<Keypoints>)> {
-    let results = images.par_iter().zip(files).map(|(image, keypoints)| {
-        inputs.side(SideFiles { image, keypoints, object: None, bbox: None })
-    });
-    let results: Vec<Result<_>> = results.collect();
-    let errors = Vec::from_iter(results.iter().filter_map(|result| result.as_ref().err()));
-    if !errors.is_empty() {
-        let lines = errors.iter().map(|error| format!("\n  {}", printable_line(&explain(error))));
-        let lines = String::from_iter(lines);
-        bail!("{} of the {} photos cannot be used:{lines}", errors.len(), images.len());
+/// The photos that can be used, each with its scene and keypoints, and why the others cannot.
+#[derive(Default)]
+struct Set<'a> {
+    images: Vec<&'a Path>,
+    scenes: Vec<Scene>,
+    keypoints: Vec<Keypoints>,
+    failures: Vec<(&'a Path, String)>,
+}
+
+impl<'a> Set<'a> {
+    fn read(inputs: &Inputs, images: &'a [PathBuf], files: &[Option<&Path>]) -> Self {
+        let sides = images.par_iter().zip(files).map(|(image, file)| {
+            let keypoints = &file.map_or_else(|| file_beside(image), |file| Ok(file.to_owned()))?;
+            inputs.side(SideFiles { image, keypoints, object: None, bbox: None })
+        });
+        let mut set = Self::default();
+        for (image, side) in images.iter().zip(sides.collect::<Vec<_>>()) {
+            match side {
+                Ok((scene, keypoints)) => {
+                    set.images.push(image);
+                    set.scenes.push(scene);
+                    set.keypoints.push(keypoints);
+                }
+                Err(error) => set.failures.push((image, explain(&error))),
+            }
+        }
+        set
     }
-    results.into_iter().collect()
+
+    fn answer(&self, inputs: &Inputs) -> Result<Value> {
+        let mut answer = json!(inputs.matcher()?.match_set(&self.scenes)?);
+        answer["images"] = self.images.iter().map(|image| image.to_string_lossy()).collect();
+        if self.keypoints.iter().any(|photo| !photo.names.is_empty()) {
+            answer["names"] = self.keypoints.iter().map(|photo| json!(photo.names)).collect();
+        }
+        if !self.failures.is_empty() {
+            let failures = self.failures.iter();
+            answer["skipped"] = failures
+                .map(|(image, error)| json!({"file": image.to_string_lossy(), "error": error}))
+                .collect();
+        }
+        Ok(answer)
+    }
 }
 
 fn file_beside(image: &Path) -> Result<PathBuf> {

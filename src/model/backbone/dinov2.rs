@@ -12,7 +12,7 @@ use crate::ops::{
 use crate::scene::Point;
 
 pub const PATCH: usize = 14;
-/// Patches a side of the stored position embeddings.
+/// The checkpoint's position embeddings form a grid of this many patches on each side.
 const TRAINED_GRID: usize = 37;
 /// A feature map joins the outputs of this many blocks, evenly spaced through the network.
 pub const DEPTHS: usize = 4;

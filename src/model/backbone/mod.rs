@@ -45,17 +45,17 @@ impl BackboneKind {
     }
 
     /// The length of a keypoint's feature vector.
-    pub fn channels(self) -> usize {
+    pub(crate) fn channels(self) -> usize {
         self.dinov2_size().map_or(vgg16::CHANNELS, |size| size.width)
     }
 
     /// The channels of a cell in [`Backbone::feature_maps`].
-    pub fn map_channels(self) -> usize {
+    pub(crate) fn map_channels(self) -> usize {
         self.dinov2_size().map_or(vgg16::CHANNELS, |size| dinov2::DEPTHS * size.width)
     }
 
     /// The coarsest map's cell in pixels. A crop's side is a multiple of it.
-    pub fn stride(self) -> u32 {
+    pub(crate) fn stride(self) -> u32 {
         self.dinov2_size().map_or(16, |_| dinov2::PATCH as u32)
     }
 
@@ -69,7 +69,7 @@ impl BackboneKind {
     }
 
     /// The number of layers that can be fine-tuned.
-    pub fn layers(self) -> usize {
+    pub(crate) fn layers(self) -> usize {
         self.dinov2_size().map_or(vgg16::LAYERS.len(), |size| size.blocks + 1)
     }
 }
@@ -78,10 +78,11 @@ trait Network: Send + Sync {
     /// From `pixels: [batch, side, side, 3]`, normalised, to the maps that do not depend on the points.
     fn trunk(&self, pixels: &Tensor) -> Result<Vec<Tensor>>;
 
-    /// From those maps and each photo's points in 0..1, to `[batch, most points, channels]`.
+    /// Samples the feature maps at each photo's points, which are in 0..1, and gives
+    /// `[batch, most points, channels]`.
     fn read(&self, maps: &[Tensor], points: &[&[Point]]) -> Result<Tensor>;
 
-    /// From those maps to the features of every cell of a `grid × grid` map, at one or more depths,
+    /// From the feature maps to the features of all `grid × grid` cells, at one or more depths,
     /// each `[batch, cells, channels]` in f32. The last depth is the one that [`Self::read`] samples.
     fn read_grid(&self, maps: &[Tensor], grid: usize) -> Result<Vec<Tensor>>;
 
@@ -94,7 +95,7 @@ pub struct Backbone {
     network: Box<dyn Network>,
     device: Device,
     arithmetic: Arithmetic,
-    /// What each byte of a line of pixels is multiplied by, and what is then taken from it.
+    /// ImageNet's normalisation for one row of pixels: each byte's scale, and the offset to subtract.
     normalisation: [Tensor; 2],
     feeder: Feeder,
     tuning: bool,
@@ -191,7 +192,8 @@ impl Backbone {
         Ok(maps.concat())
     }
 
-    /// One photo's activations fit a core's cache, and a batch's do not. A GPU takes as many as fit.
+    /// The CPU takes one photo at a time, because a batch's activations would not fit a core's cache.
+    /// A GPU takes as many as its limit on a tensor's size allows.
     fn photos_at_once(&self, side: u32) -> usize {
         if self.device.is_cpu() {
             return 1;

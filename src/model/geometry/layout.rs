@@ -1,4 +1,4 @@
-//! What stays the same through the rounds: where the nodes are, and how alike they look.
+//! The inputs that every round shares: the nodes' positions, and the similarity of their features.
 
 use candle_core::{D, Result, Tensor};
 

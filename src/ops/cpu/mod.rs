@@ -22,7 +22,9 @@ pub(super) use attention::Int8Attention;
 pub(super) use chain::Int8Chain;
 pub(super) use conv::Int8Conv;
 pub(super) use fused::{AddRowsAndColumns, Ln};
-pub use int8::{Int8Kernel, Int8Matrix, Int8Rows};
+pub use int8::Int8Kernel;
+#[cfg(feature = "internals")]
+pub use int8::{Int8Matrix, Int8Rows};
 pub(super) use layer::Int8Layer;
 pub(super) use matmul::{Linear, Matmul};
 pub(super) use norm::Standardise;

@@ -1,6 +1,5 @@
 //! im2col: each pixel's 3 × 3 neighbourhood as a row, forwards and backwards.
-//! In candle's own operations
-//! the copies take longer than the convolution's product.
+//! Written in candle's own operations, these copies take longer than the convolution's product.
 
 use std::ops::Range;
 

@@ -1,4 +1,4 @@
-//! The int8 matrix product for AVX-512 VNNI and for AVX2. `cargo bench --bench kernels` compares
+//! The int8 matrix product for AVX-512 VNNI and for AVX2. `benches/kernels.rs` compares
 //! them with `rten-gemm`, which serves every other CPU and cannot be held to AVX2 for a test.
 
 use std::arch::x86_64::*;

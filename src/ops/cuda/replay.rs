@@ -6,7 +6,7 @@ use candle_core::cuda::cudarc::driver::{CudaGraph, PinnedHostSlice};
 use candle_core::{Context, CudaDevice, DType, Device, Result, Tensor};
 
 use super::tensor;
-use crate::ops::Trunk;
+use crate::ops::feeder::Trunk;
 
 /// The batch sizes that get a graph. A larger batch keeps the GPU busy for longer than its launches
 /// take, so a graph would gain nothing.

@@ -77,6 +77,8 @@ fn decode_at(bytes: &[u8], scale: Option<JpegScale>) -> Result<RgbImage> {
 fn decode_without_end_marker(bytes: &[u8]) -> Option<RgbImage> {
     let info = read_info(&mut decoder(bytes, options())).ok()?;
     let scans = &bytes[..end_of_scans(bytes, info.components.into())?];
+    // A file may be cut off in the middle of its end marker.
+    let scans = scans.strip_suffix(&END_OF_IMAGE[..1]).unwrap_or(scans);
     // A file that is cut off where a restart is due skips all noise up to the next restart marker.
     let noise = RESTART_MARKERS.flat_map(|marker| [&[0xa5; 64][..], &[0xff, marker]].concat());
     let noisy_digest = {

@@ -2,9 +2,14 @@
 
 use std::collections::HashMap;
 
+use bytes::Bytes;
+
 use super::SentPhoto;
 use crate::serve::config::ServerLimits;
 use crate::serve::error::{ApiError, Code};
+
+/// The most bytes in a name.
+const LONGEST_NAME: usize = 256;
 
 pub struct Field {
     pub name: &'static str,
@@ -19,6 +24,12 @@ pub enum Kind {
     Photo(Keypoints),
     Photos(PhotoList),
     Flag,
+    /// A file's bytes.
+    File,
+    /// A name.
+    Name,
+    /// A name for each keypoint.
+    Names,
 }
 
 /// Which keypoints a photo comes with.
@@ -26,6 +37,8 @@ pub enum Kind {
 pub enum Keypoints {
     /// At least one.
     Required,
+    /// At least one, among others that are marked as absent.
+    MayBeAbsent,
     /// None: the call finds them.
     Forbidden,
 }
@@ -57,6 +70,9 @@ pub struct Arguments {
     /// A field of one photo has a list of one.
     pub photos: HashMap<&'static str, Vec<SentPhoto>>,
     pub flags: HashMap<&'static str, bool>,
+    pub files: HashMap<&'static str, Bytes>,
+    /// A field of one name has a list of one.
+    pub names: HashMap<&'static str, Vec<String>>,
 }
 
 impl Field {
@@ -94,6 +110,23 @@ impl Arguments {
 
     pub fn photos(&mut self, name: &str) -> Result<Vec<SentPhoto>, ApiError> {
         self.photos.remove(name).ok_or_else(|| ApiError::missing(name))
+    }
+
+    /// Adds a name to a field's list.
+    pub fn add_name(&mut self, field: &'static str, name: &str) -> Result<(), ApiError> {
+        if name.len() > LONGEST_NAME {
+            let message = format!("a name is past the limit of {LONGEST_NAME} bytes; shorten it");
+            return Err(Code::InvalidField.because(message).at(field));
+        }
+        self.names.entry(field).or_default().push(name.to_owned());
+        Ok(())
+    }
+
+    /// Whether a field other than a flag was sent.
+    pub fn has(&self, name: &str) -> bool {
+        self.photos.contains_key(name)
+            || self.files.contains_key(name)
+            || self.names.contains_key(name)
     }
 
     /// A flag that was not sent is off.

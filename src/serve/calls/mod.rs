@@ -4,15 +4,18 @@
 //! describe its answer in `http/schemas.json` and its messages in `proto/`.
 
 mod fields;
+mod learn;
 mod match_pair;
 mod match_set;
 mod photo;
+mod sources;
 mod transfer;
 
 pub use fields::{Arguments, CountLimit, Field, Keypoints, Kind, PhotoList};
+pub use learn::{Learn, TemplateFile};
 pub use match_pair::MatchPair;
 pub use match_set::MatchSet;
-pub use photo::SentPhoto;
+pub use photo::{ABSENT, SentPhoto};
 pub use transfer::TransferKeypoints;
 
 use super::config::ServerLimits;

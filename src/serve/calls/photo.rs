@@ -10,6 +10,12 @@ use crate::serve::config::ServerLimits;
 use crate::serve::context::RequestContext;
 use crate::serve::error::{ApiError, Code};
 
+/// Stands for a keypoint that is absent, where a call allows that.
+pub const ABSENT: Point = [f32::NAN; 2];
+/// Labelling decodes a photo again on the worker, which cannot pause for that. So a photo that takes
+/// more memory than this to decode, about 16 megapixels, has its detail decoded beforehand.
+const MOST_BYTES_ON_WORKER: u64 = 64 << 20;
+
 pub struct SentPhoto {
     /// Its name in errors, such as `source` or `images[2]`.
     pub name: String,
@@ -42,7 +48,7 @@ impl SentPhoto {
         self.check(limits, |_, _, _| Ok(()))
     }
 
-    fn check(
+    pub(super) fn check(
         self,
         limits: &ServerLimits,
         check: impl FnOnce(&Photo, &Self, &Limits) -> crate::Result<()>,
@@ -67,6 +73,11 @@ impl SentPhoto {
 }
 
 impl CheckedPhoto {
+    /// Whether decoding it would hold up the worker.
+    pub fn is_heavy(&self) -> bool {
+        self.decoding_bytes > MOST_BYTES_ON_WORKER
+    }
+
     /// Decodes the crop that matching needs.
     pub async fn scene(self, context: &RequestContext<'_>) -> Result<Scene, ApiError> {
         let image_size = context.worker.info.image_size;

@@ -22,7 +22,7 @@ use futures_util::stream;
 use http_body::Frame;
 use http_body_util::StreamBody;
 use prost::Message;
-#[cfg(feature = "fuzzing")]
+#[cfg(feature = "internals")]
 pub(super) use request::parse;
 use tonic::Status;
 use tonic::metadata::GRPC_CONTENT_TYPE;
@@ -30,14 +30,14 @@ use tonic_health::ServingStatus;
 use tonic_reflection::server::Builder;
 
 use self::error::failure;
-use super::calls::{Call, MatchPair, MatchSet, TransferKeypoints};
+use super::calls::{Call, Learn, MatchPair, MatchSet, TransferKeypoints};
 use super::config::ServerLimits;
 use super::edge::{self, SERVER_TIMING};
 use super::error::{ApiError, Code};
 use super::service::{Answer, Service};
 
-/// The messages, and a client.
-pub mod proto {
+/// The messages. The generated file also has a client, for the tests and the benchmarks.
+mod proto {
     tonic::include_proto!("edsgm.v1");
 }
 
@@ -51,6 +51,7 @@ type Handler = MethodRouter<Arc<Service>>;
 fn calls() -> Vec<(&'static str, Handler)> {
     vec![
         ("Match", unary::<MatchPair, proto::MatchResponse>()),
+        ("Learn", unary::<Learn, proto::LearnResponse>()),
         ("Transfer", unary::<TransferKeypoints, proto::TransferResponse>()),
         ("MatchSet", unary::<MatchSet, proto::MatchSetResponse>()),
         ("Info", post(async |service, request| info(service, request).await.map_err(failure))),

@@ -2,6 +2,7 @@
 
 use super::proto;
 use crate::matching::{Matching, Tracks, Transfer};
+use crate::serve::calls::TemplateFile;
 use crate::serve::service::Info;
 
 impl From<Matching> for proto::MatchResponse {
@@ -21,6 +22,12 @@ impl From<Matching> for proto::MatchResponse {
             unmatched_target: indices(unmatched_target),
             matrix: matrix.into_iter().flatten().map(|cells| proto::MatrixRow { cells }).collect(),
         }
+    }
+}
+
+impl From<TemplateFile> for proto::LearnResponse {
+    fn from(TemplateFile(bytes): TemplateFile) -> Self {
+        Self { template: bytes.into() }
     }
 }
 

@@ -43,6 +43,17 @@ pub fn parse(body: Bytes, fields: &[Field], limits: &ServerLimits) -> Result<Arg
             Kind::Flag => {
                 arguments.flags.insert(name, value.flag()?);
             }
+            Kind::File => {
+                arguments.files.insert(name, value.bytes()?);
+            }
+            Kind::Name | Kind::Names => {
+                let count = arguments.names.get(name).map_or(0, Vec::len);
+                CountLimit::keypoints(limits).check(count + 1, name)?;
+                let bytes = value.bytes()?;
+                let text = str::from_utf8(&bytes)
+                    .map_err(|error| Code::MalformedBody.because(error).at(name))?;
+                arguments.add_name(name, text)?;
+            }
         }
     }
     Ok(arguments)

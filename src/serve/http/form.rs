@@ -56,6 +56,7 @@ pub fn parse(
     let mut arguments = Arguments::default();
     for field in fields {
         match field.kind {
+            Kind::Photo(_) | Kind::Photos(_) if !field.required && form.lacks_photo(field) => {}
             Kind::Photo(keypoints) => {
                 let photo = form.photo(field, field.name.to_owned(), 0, keypoints)?;
                 arguments.photos.insert(field.name, vec![photo]);
@@ -69,6 +70,19 @@ pub fn parse(
             }
             Kind::Flag => {
                 arguments.flags.insert(field.name, form.flag(field.name)?);
+            }
+            Kind::File => {
+                let file = form.all(field.name).first().filter(|file| !file.is_empty());
+                arguments.files.extend(file.map(|file| (field.name, file.clone())));
+            }
+            Kind::Name => {
+                form.text(field.name, 0, field.name, |name| arguments.add_name(field.name, name))?;
+            }
+            Kind::Names => {
+                form.text(field.name, 0, field.name, |text| {
+                    let names = Json::parse(text, field.name, r#"; send the text ["name", ...]"#)?;
+                    names.add_names(field.name, &mut arguments, limits)
+                })?;
             }
         }
     }
@@ -123,6 +137,12 @@ impl<'a> Form<'a> {
         Some(text.trim()).filter(|text| !text.is_empty()).map(parse).transpose()
     }
 
+    fn lacks_photo(&self, field: &Field) -> bool {
+        PHOTO_PARTS
+            .iter()
+            .all(|part| self.all(&input_name(field, part)).iter().all(Bytes::is_empty))
+    }
+
     /// The number of photos in a list, whose inputs must be repeated equally often.
     fn photo_count(&self, field: &Field) -> Result<usize, ApiError> {
         let names = PHOTO_PARTS.map(|part| input_name(field, part));
@@ -153,7 +173,7 @@ impl<'a> Form<'a> {
         let image = image.ok_or_else(|| ApiError::missing(&image_input).at(image_path))?;
         let points = self.text(&keypoints_input, index, &keypoints_path, |text| {
             let advice = "; send the text [[x, y], ...], or with curl a file of it as @FILE";
-            Json::parse(text, &keypoints_path, advice)?.keypoints(self.limits)
+            Json::parse(text, &keypoints_path, advice)?.keypoints(keypoints, self.limits)
         })?;
         if points.is_none() && keypoints != Keypoints::Forbidden {
             return Err(ApiError::missing(&keypoints_input).at(keypoints_path));

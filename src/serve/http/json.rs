@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 
 use crate::files;
 use crate::scene::{Point, Rect};
-use crate::serve::calls::{Arguments, CountLimit, Field, Keypoints, Kind, SentPhoto};
+use crate::serve::calls::{ABSENT, Arguments, CountLimit, Field, Keypoints, Kind, SentPhoto};
 use crate::serve::config::ServerLimits;
 use crate::serve::error::{ApiError, Code, excerpt};
 
@@ -40,6 +40,11 @@ pub fn parse(body: &[u8], fields: &[Field], limits: &ServerLimits) -> Result<Arg
             Kind::Flag => {
                 arguments.flags.insert(name, value.flag()?);
             }
+            Kind::File => {
+                arguments.files.insert(name, value.file()?);
+            }
+            Kind::Name => arguments.add_name(name, &value.string()?)?,
+            Kind::Names => value.add_names(name, &mut arguments, limits)?,
         }
     }
     Ok(arguments)
@@ -76,9 +81,28 @@ impl<'a> Json<'a> {
         self.raw.get() == "null"
     }
 
-    pub fn keypoints(&self, limits: &ServerLimits) -> Result<Vec<Point>, ApiError> {
+    pub fn keypoints(
+        &self,
+        rule: Keypoints,
+        limits: &ServerLimits,
+    ) -> Result<Vec<Point>, ApiError> {
         let items = self.list(CountLimit::keypoints(limits), "[[x, y], ...]")?;
-        items.iter().map(|item| item.numbers("[x, y]")).collect()
+        let is_absent = |item: &Self| rule == Keypoints::MayBeAbsent && item.is_null();
+        items
+            .iter()
+            .map(|item| if is_absent(item) { Ok(ABSENT) } else { item.numbers("[x, y]") })
+            .collect()
+    }
+
+    /// Reads a list of names into the arguments' `field`.
+    pub fn add_names(
+        &self,
+        field: &'static str,
+        arguments: &mut Arguments,
+        limits: &ServerLimits,
+    ) -> Result<(), ApiError> {
+        let items = self.list(CountLimit::keypoints(limits), "a list of names")?;
+        items.iter().try_for_each(|item| arguments.add_name(field, &item.string()?))
     }
 
     pub fn bbox(&self) -> Result<Rect, ApiError> {
@@ -94,7 +118,8 @@ impl<'a> Json<'a> {
         };
         Ok(SentPhoto {
             name: self.path.clone(),
-            keypoints: points.map_or(Ok(Vec::new()), |points| points.keypoints(limits))?,
+            keypoints: points
+                .map_or(Ok(Vec::new()), |points| points.keypoints(keypoints, limits))?,
             bbox: members.take("bbox").map(|bbox| bbox.bbox()).transpose()?,
             image: image.file()?,
         })

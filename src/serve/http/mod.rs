@@ -17,13 +17,13 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use bytes::Bytes;
-#[cfg(feature = "fuzzing")]
+#[cfg(feature = "internals")]
 pub use endpoint::parse;
 use serde::Serialize;
 use tower_http::cors::{AllowOrigin, CorsLayer};
 
 use self::endpoint::{Endpoint, JSON, Operation};
-use super::calls::{MatchPair, MatchSet, TransferKeypoints};
+use super::calls::{Learn, MatchPair, MatchSet, TemplateFile, TransferKeypoints};
 use super::edge::{REQUEST_ID, SERVER_TIMING, bearer_key};
 use super::error::{ApiError, Code};
 use super::service::{Info, Service};
@@ -44,10 +44,21 @@ fn endpoints() -> Vec<Endpoint> {
             request_schema: "MatchRequest",
             answer_schema: "Matching",
         }),
+        Endpoint::new::<Learn>(
+            Operation {
+                path: "/learn",
+                id: "learn",
+                summary: "Learn a template from labelled photos",
+                request_schema: "LearnRequest",
+                answer_schema: "Template",
+            },
+            "application/octet-stream",
+            |TemplateFile(bytes)| Ok(bytes),
+        ),
         Endpoint::json::<TransferKeypoints>(Operation {
             path: "/transfer",
             id: "transfer",
-            summary: "Find the source's keypoints in a photo that has none",
+            summary: "Find the keypoints of labelled photos, or of a template, in a photo that has none",
             request_schema: "TransferRequest",
             answer_schema: "Transfer",
         }),

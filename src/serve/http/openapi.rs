@@ -86,6 +86,7 @@ fn json_schema(fields: &[Field]) -> Value {
     let photo = |keypoints| {
         reference(match keypoints {
             Keypoints::Required => "Side",
+            Keypoints::MayBeAbsent => "Source",
             Keypoints::Forbidden => "Unlabelled",
         })
     };
@@ -98,6 +99,8 @@ fn json_schema(fields: &[Field]) -> Value {
                 json!({"type": "array", "items": photo(list.keypoints), "minItems": list.least})
             }
             Kind::Flag => json!({"type": "boolean"}),
+            Kind::File | Kind::Name => json!({"type": "string"}),
+            Kind::Names => json!({"type": "array", "items": {"type": "string"}}),
         };
         if field.required {
             required.push(field.name.to_owned());
@@ -120,8 +123,12 @@ fn form_schema(fields: &'static [Field]) -> Value {
         let mut schema = match (photo_part, field.kind) {
             (Some("keypoints"), _) => text("JSON: [[x, y], ...]"),
             (Some("bbox"), _) => text("JSON: [x0, y0, x1, y1]"),
-            (_, Kind::Photo(_) | Kind::Photos(_)) => json!({"type": "string", "format": "binary"}),
+            (_, Kind::Photo(_) | Kind::Photos(_) | Kind::File) => {
+                json!({"type": "string", "format": "binary"})
+            }
             (_, Kind::Flag) => json!({"type": "boolean"}),
+            (_, Kind::Name) => text(field.description),
+            (_, Kind::Names) => text(r#"JSON: ["name", ...]"#),
         };
         if let Kind::Photos(_) = field.kind {
             schema = json!({"type": "array", "items": schema});

@@ -40,7 +40,7 @@ pub struct Report {
 pub struct Check {
     pub name: String,
     pub passed: bool,
-    /// The error against its limit, or why the check could not run.
+    /// The measured error and its limit, or why the check could not run.
     pub detail: String,
 }
 

@@ -17,7 +17,7 @@ impl Dataset {
         let failures = by_photo.par_iter().flat_map_iter(|(_, objects)| {
             let (_, first) = objects[0];
             let photo = first.with_photo(|photo| {
-                photo.crop(photo.bounds(), [1, 1])?;
+                photo.check_decodes()?;
                 Ok(photo.clone().into_owned())
             });
             objects.iter().filter_map(move |&&(index, object)| {

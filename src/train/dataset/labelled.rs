@@ -33,8 +33,10 @@ pub fn add_objects(mut labels: Annotations, reader: &mut Reader) {
         for (slot, point) in object.labels().into_iter().enumerate() {
             if let Some(point) = point {
                 let next = label_numbers.len() as u32;
-                keypoints
-                    .insert(*label_numbers.entry((object.category, slot)).or_insert(next), point);
+                let label = *label_numbers.entry((object.category, slot)).or_insert(next);
+                let name = &labels.categories[object.category].keypoints[slot];
+                reader.label_names.entry(label).or_insert_with(|| name.clone());
+                keypoints.insert(label, point);
             }
         }
         if !keypoints.is_empty() {

@@ -97,6 +97,8 @@ pub struct Dataset {
     /// Pairs of indices into `objects`, where the dataset prescribes which to evaluate.
     pub listed_pairs: Vec<[usize; 2]>,
     pub problems: Vec<Problem>,
+    /// The name of each label that has one.
+    pub label_names: BTreeMap<u32, String>,
 }
 
 /// A benchmark's way of laying out its folders.
@@ -131,8 +133,8 @@ impl Dataset {
                 name
             }
         };
-        let Reader { objects, listed_pairs, problems } = reader;
-        Ok(Self { format, path: path.to_owned(), objects, listed_pairs, problems })
+        let Reader { objects, listed_pairs, problems, label_names } = reader;
+        Ok(Self { format, path: path.to_owned(), objects, listed_pairs, problems, label_names })
     }
 
     /// Keeps the objects that `wanted` picks, and the listed pairs among them.

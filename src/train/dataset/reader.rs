@@ -1,5 +1,6 @@
 //! What the layouts' readers share.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
@@ -12,6 +13,7 @@ pub struct Reader {
     pub objects: Vec<Object>,
     pub listed_pairs: Vec<[usize; 2]>,
     pub problems: Vec<Problem>,
+    pub label_names: BTreeMap<u32, String>,
 }
 
 impl Reader {

@@ -2,6 +2,7 @@
 
 mod comparison;
 mod corners;
+mod labelling;
 mod metrics;
 mod pairs;
 mod protocol;
@@ -12,6 +13,7 @@ mod table;
 mod transfer;
 mod trials;
 
+pub use labelling::{Drawn, Draws, evaluate_labelling};
 pub use metrics::{Outcome, mean};
 pub use pairs::evaluate;
 pub use protocol::Protocol;

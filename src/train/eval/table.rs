@@ -39,7 +39,8 @@ impl<const N: usize> Row<N> {
     }
 }
 
-/// It serialises as each column's mean and a list `categories`, for a result to flatten into itself.
+/// Scores by category and method. Its JSON holds each column's mean and a list `categories`; an
+/// evaluation's result includes those keys with `#[serde(flatten)]`.
 pub struct ScoreTable<const N: usize> {
     /// What [`Row::count`] counts, such as "pairs". It is that column's title and its key in JSON.
     pub counted: &'static str,

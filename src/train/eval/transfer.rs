@@ -7,14 +7,13 @@ use super::comparison::{Comparison, Confidences};
 use super::metrics::{calibration_error, mean};
 use super::trials::Sample;
 use super::{Protocol, Settings, Trial, Trials};
-use crate::matching::{Matcher, places};
+use crate::annotations::Category;
+use crate::labelling::{Source, TOLERANCE, cell_centres};
+use crate::matching::Matcher;
 use crate::model::Model;
 use crate::ops::{each, matmul, unit_length};
-use crate::scene::{Limits, Overview, Point, Rect, Scene, distance};
+use crate::scene::{Limits, Overview, Point, Rect, distance};
 use crate::train::dataset::Dataset;
-
-/// A point is right within this share of the longer side of the true keypoints' extent.
-const TOLERANCE: f32 = 0.1;
 
 /// `baseline` is the model whose nearest backbone feature stands for transfer without our method.
 pub fn evaluate_transfer(
@@ -43,16 +42,14 @@ pub fn evaluate_transfer(
             let run = |trial: &&Trial| {
                 let source = &trial.sides[0];
                 let Sample { object, view, .. } = &trials.samples[source.sample];
-                let scene = object.with_photo(|photo| {
-                    Ok(Scene::to_transfer(
-                        photo,
-                        &trials.points(source),
-                        Some(view.crop),
-                        model.config.image_size,
-                        &Limits::default(),
-                    )?)
+                let points = Vec::from_iter(trials.points(source).into_iter().map(Some));
+                let labelled = object.with_photo(|photo| {
+                    let photo = photo.clone().into_owned();
+                    Ok(Source::new(photo, &points, Some(view.crop), &Limits::default())?)
                 })?;
-                let found = matcher.transfer(&matcher.template(&scene)?, &target)?.keypoints;
+                let template =
+                    matcher.learn(&Category::unnamed(points.len()), &[labelled], &mut ())?;
+                let found = matcher.transfer(&template, &target)?.keypoints;
                 let guesses = nearest.find(&sources[&source.sample])?;
                 let ours = judge(&trials, trial, found.iter().map(|point| point.position));
                 let theirs = judge(&trials, trial, source.rows.iter().map(|&row| guesses[row]));
@@ -102,7 +99,9 @@ struct NearestFeature {
 impl NearestFeature {
     fn new(model: &Model, target: &Overview) -> Result<Self> {
         let side = model.config.image_size;
-        let cells = Vec::from_iter(places((side / model.config.backbone.stride()) as usize));
+        let cells = Vec::from_iter(
+            cell_centres(model.config.grid_side()).map(|centre| (centre + 0.5).to_array()),
+        );
         let features = model.backbone.features_at(&[(&target.crop(target.area, side)?, &cells)])?;
         Ok(Self {
             features: unit_length(&features[0])?,

@@ -21,7 +21,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use candle_core::Tensor;
 pub use config::{DataConfig, FitConfig};
+#[cfg(test)]
 pub use loss::permutation_loss;
+#[cfg(test)]
 pub use parameters::Parameters;
 pub use run_folder::read_config;
 

@@ -175,7 +175,8 @@ impl<'a> Sampler<'a> {
             let chance = if kind.dense { rng.random_range(0.0..0.5) } else { DROP_CHANCE };
             let dropped = Vec::from_iter(shared.iter().filter(|_| rng.random_bool(chance)));
             for label in dropped {
-                // The point stays on side 0, on side 1 or on neither, if that side allows it.
+                // A dropped point is kept in the first graph, in the second or in neither. It is kept
+                // only in a graph that may have unmatched points.
                 let stays_on = rng.random_range(0..3);
                 for side in (0..2).filter(|&side| side != stays_on || !may_have_unmatched[side]) {
                     kept[side].retain(|other| other != label);
@@ -219,7 +220,7 @@ fn shared_labels(
     if kind.dense || correspondence == Correspondence::Keypoints {
         return Some(shared);
     }
-    // About as many points as a dataset's objects have.
+    // Use a subset of the points, about as large as the number of keypoints on a labelled object.
     let count = rng.random_range(LEAST_SHARED..=14);
     Some(shared.choose_multiple(rng, count).copied().collect())
 }

@@ -6,7 +6,9 @@ use anyhow::{Context, Result, ensure};
 
 use super::OutputFlags;
 use super::journal::{Entry, Journal, Key};
+use crate::annotations::reading::visible_files;
 use crate::annotations::{self, Annotations, Format};
+use crate::cli::matcher::convert::write_labels;
 use crate::cli::paths::prepare_file;
 use crate::cli::print;
 use crate::files;
@@ -24,7 +26,7 @@ enum Target {
     /// A pipe or a device.
     Stream(PathBuf),
     File(PathBuf),
-    /// The folder for a format that has a file for each photo.
+    /// The folder for a format that takes several files.
     Folder(PathBuf),
 }
 
@@ -48,7 +50,7 @@ impl Destination {
     /// The journal is a hidden file beside the labels. Creating it also shows that they can be written.
     pub fn open_journal(&self) -> Result<Journal> {
         let Some(out) = self.path_on_disk() else {
-            return Ok(journal_in_cache().unwrap_or_default());
+            return Ok(Journal::in_cache().unwrap_or_default());
         };
         // 60 characters of any script fit a file name's 255 bytes.
         let name = out.file_name().unwrap_or_default().to_string_lossy();
@@ -91,9 +93,9 @@ impl Destination {
                 files::write_atomically(path, coco()?.as_bytes())?;
             }
             Target::Stream(path) | Target::File(path) | Target::Folder(path) => {
-                for note in annotations::write(labels, path, Some(self.format))? {
-                    tracing::warn!("{note}");
-                }
+                // A YOLO dataset's new YAML file may lie beside label files that are someone's work.
+                let may_replace = self.may_replace || holds_data(path);
+                write_labels(labels, path, Some(self.format), may_replace)?;
             }
         }
         Ok(())
@@ -126,24 +128,19 @@ impl Destination {
 
     /// Whether writing would destroy nothing but an unfinished run's labels.
     fn is_free(&self, journal: &Journal, is_this_run: impl Fn(&Key) -> bool) -> bool {
-        match &self.target {
-            Target::Stdout | Target::Stream(_) => true,
-            Target::File(path) if !path.metadata().is_ok_and(|file| file.len() > 0) => true,
-            Target::File(_) => {
-                let run =
-                    self.contents().and_then(|contents| journal.earlier.labels.get(&contents));
-                run.is_some_and(is_this_run)
-            }
-            Target::Folder(path) => {
-                let mut entries = path.read_dir().into_iter().flatten().flatten();
-                entries.all(|entry| entry.file_name().as_encoded_bytes().starts_with(b"."))
-            }
-        }
+        let run = || journal.earlier.labels.get(&self.contents()?);
+        !self.path_on_disk().is_some_and(holds_data) || run().is_some_and(is_this_run)
     }
 
+    /// Stands for the names and contents of the files that are there now.
     fn contents(&self) -> Option<Key> {
-        let Target::File(path) = &self.target else { return None };
-        Some(Key::new([&std::fs::read(path).ok()?[..]]))
+        let path = self.path_on_disk()?;
+        let mut key = Key::new([]);
+        for file in visible_files(path, 0, usize::MAX) {
+            let name = file.strip_prefix(path).ok()?.as_os_str().as_encoded_bytes();
+            key = key.and(name).and(&std::fs::read(&file).ok()?);
+        }
+        Some(key)
     }
 
     fn path_on_disk(&self) -> Option<&Path> {
@@ -157,7 +154,7 @@ impl Destination {
 impl Target {
     fn prepare(path: &Path, format: Format) -> Result<Self> {
         let cannot_write = || format!("cannot write {}", path.display());
-        if matches!(format, Format::Yolo | Format::LabelMe) && Format::of_output(path).is_none() {
+        if format.writes_folder(path) {
             std::fs::create_dir_all(path).with_context(cannot_write)?;
             return Ok(Self::Folder(path.to_owned()));
         }
@@ -169,15 +166,8 @@ impl Target {
     }
 }
 
-/// Labels that go to stdout have no folder, so their journal goes to the user's cache, under a name
-/// that the same command gives again. A user with no cache gets no journal.
-fn journal_in_cache() -> Option<Journal> {
-    let given = std::env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty());
-    let cache = given.map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")))?;
-    let folder = cache.join("edsgm");
-    std::fs::create_dir_all(&folder).ok()?;
-    let working_folder = std::env::current_dir().ok()?.into_os_string();
-    let command = Vec::from_iter(std::env::args_os().skip(1).chain([working_folder]));
-    let key = Key::new(command.iter().map(|word| word.as_encoded_bytes()));
-    Journal::open(&folder.join(format!("{}.progress", key.as_str()))).ok()
+/// Whether a file is not empty, or a folder holds such a file that is not hidden.
+fn holds_data(path: &Path) -> bool {
+    let files = visible_files(path, 0, usize::MAX);
+    files.iter().any(|file| file.metadata().is_ok_and(|file| file.len() > 0))
 }

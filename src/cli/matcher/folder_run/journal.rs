@@ -13,7 +13,8 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::scene::Point;
+use crate::matching::Matching;
+use crate::scene::{Point, Scene};
 use crate::{Error, Result};
 
 /// A line survives the end of the process once it is written, and a power cut after this long.
@@ -38,8 +39,9 @@ impl Key {
         Self::new([self.0.as_bytes(), part])
     }
 
-    pub fn as_str(&self) -> &str {
-        &self.0
+    /// The key of work that also depends on a scene's pixels and keypoints.
+    pub fn and_scene(&self, scene: &Scene) -> Self {
+        self.and(format!("{:?}", scene.graph).as_bytes()).and(&scene.pixels)
     }
 }
 
@@ -51,6 +53,8 @@ pub type Found = (Point, f32);
 pub enum Entry {
     /// The keypoints that were found on a photo.
     Photo { key: Key, keypoints: Vec<Option<Found>> },
+    /// The matching of a listed pair.
+    Pair { key: Key, matching: Matching },
     /// A drawing that is about to be written. Its key says what it shows.
     Drawing { name: String, key: Key },
     /// Labels that were written before the run was complete, which the run may replace.
@@ -61,6 +65,7 @@ pub enum Entry {
 #[derive(Default)]
 pub struct Earlier {
     pub photos: HashMap<Key, Vec<Option<Found>>>,
+    pub pairs: HashMap<Key, Matching>,
     pub drawings: HashMap<String, Key>,
     /// For the contents of each label file, the run that wrote it.
     pub labels: HashMap<Key, Key>,
@@ -98,6 +103,7 @@ impl Journal {
         for line in bytes[..whole].split(|byte| *byte == b'\n') {
             match serde_json::from_slice(line) {
                 Ok(Entry::Photo { key, keypoints }) => drop(earlier.photos.insert(key, keypoints)),
+                Ok(Entry::Pair { key, matching }) => drop(earlier.pairs.insert(key, matching)),
                 Ok(Entry::Drawing { name, key }) => drop(earlier.drawings.insert(name, key)),
                 Ok(Entry::Labels { run, contents }) => drop(earlier.labels.insert(contents, run)),
                 // The work of a damaged line is done again.
@@ -106,6 +112,20 @@ impl Journal {
         }
         let synced = Mutex::new(Instant::now());
         Ok(Self { earlier, file: Some(OpenFile { path: path.to_owned(), file, synced }) })
+    }
+
+    /// Results that go to stdout have no folder, so their journal goes to the user's cache, under a
+    /// name that the same command gives again. A user with no cache gets no journal.
+    pub fn in_cache() -> Option<Self> {
+        let given = std::env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty());
+        let cache =
+            given.map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")))?;
+        let folder = cache.join("edsgm");
+        std::fs::create_dir_all(&folder).ok()?;
+        let working_folder = std::env::current_dir().ok()?.into_os_string();
+        let command = Vec::from_iter(std::env::args_os().skip(1).chain([working_folder]));
+        let key = Key::new(command.iter().map(|word| word.as_encoded_bytes()));
+        Self::open(&folder.join(format!("{}.progress", key.0))).ok()
     }
 
     pub fn record(&self, entry: &Entry) -> Result<()> {

@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 
 use self::destination::Destination;
 use self::drawings::Drawings;
-use self::journal::Journal;
+pub use self::journal::{Entry, Journal, Key};
 pub use self::run::Labeller;
 use crate::annotations::Format;
 use crate::cli::paths::check_not_input;
@@ -22,18 +22,18 @@ use crate::scene::{FoundPhotos, find_photos};
 
 #[derive(clap::Args)]
 pub struct OutputFlags {
-    /// Write the labels here, in place of stdout. If the run is interrupted, the same command resumes it.
+    /// Write the labels here, in place of stdout: a file, or a folder for deeplabcut, yolo and labelme.
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
     /// coco, cvat, deeplabcut, yolo, tps, labelme, label-studio, csv or wide-csv [default: by the extension
     /// of --out, or else coco].
     #[arg(long, value_name = "NAME", requires = "out")]
     format: Option<Format>,
-    /// Replace the file of --out if it exists.
+    /// Replace labels that exist at --out.
     #[arg(long, requires = "out")]
     force: bool,
     /// A point of lower confidence is marked as not labelled, so that nothing trains on it.
-    #[arg(long, default_value_t = 0.25, value_name = "0..1")]
+    #[arg(long, default_value_t = crate::frontend::DEFAULT_MIN_CONFIDENCE, value_name = "0..1")]
     min_confidence: f32,
     /// How many of the least sure photos to list.
     #[arg(long, default_value_t = 10, value_name = "PHOTOS")]

@@ -15,9 +15,10 @@ use crate::annotations::{Annotations, Keypoint, LabelledPhoto, Object, SkippedPh
 use crate::cli::matcher::inputs::blame;
 use crate::draw::Panel;
 use crate::frontend::{explain, printable_line, progress, stop_flag, tell};
-use crate::matching::{Matcher, Template};
+use crate::labelling::Template;
+use crate::matching::{Matcher, TransferredPoint};
 use crate::ops::each;
-use crate::scene::{Limits, Overview, Photo};
+use crate::scene::{Limits, Overview, Photo, Point};
 
 /// The photos for each core that are labelled before they are drawn.
 const BATCH_PER_CORE: usize = 8;
@@ -26,7 +27,8 @@ const BATCH_PER_CORE: usize = 8;
 pub struct Labeller<'a> {
     pub matcher: &'a Matcher,
     pub template: &'a Template,
-    pub identity: Vec<u8>,
+    /// Stands for everything but the photo that decides where keypoints are found.
+    pub key: Key,
     /// The place of each of the template's keypoints among the category's.
     pub slots: Vec<usize>,
     pub limits: Limits,
@@ -60,13 +62,13 @@ struct Results {
 
 impl FolderRun {
     pub fn run(self, labeller: &Labeller) -> Result<()> {
-        let run = labeller.key()?;
-        self.destination.check_replaceable(&self.journal, |earlier| *earlier == run)?;
-        let results = self.label_all(labeller, &run, &*stop_flag()?)?;
+        let run = &labeller.key;
+        self.destination.check_replaceable(&self.journal, |earlier| earlier == run)?;
+        let results = self.label_all(labeller, run, &*stop_flag()?)?;
         let Results { labels, not_reached, not_drawn, .. } = &results;
         if *not_reached > 0 {
             if !labels.photos.is_empty() {
-                self.destination.write_unfinished(labels, &self.journal, &run)?;
+                self.destination.write_unfinished(labels, &self.journal, run)?;
             }
             bail!("stopped with {not_reached} photos left; the same command goes on from here");
         }
@@ -79,7 +81,7 @@ impl FolderRun {
         })?;
         self.summarise(&results);
         if *not_drawn > 0 {
-            self.destination.record_as_replaceable(&self.journal, &run)?;
+            self.destination.record_as_replaceable(&self.journal, run)?;
             bail!(
                 "the labels are written, but {not_drawn} drawings are not; the same command adds them"
             );
@@ -143,6 +145,15 @@ impl FolderRun {
             let photo = LabelledPhoto { path: real_path, size, ..given.clone() };
             return Ok(Outcome::Labelled { photo, key, is_resumed: false });
         }
+        if let objects @ [_, ..] = &labeller.known_objects(&photo)[..] {
+            let photo = LabelledPhoto {
+                path: real_path,
+                size,
+                objects: objects.to_vec(),
+                ..LabelledPhoto::default()
+            };
+            return Ok(Outcome::Labelled { photo, key, is_resumed: false });
+        }
         let earlier = self.journal.earlier.photos.get(&key);
         let keypoints = match earlier.map_or_else(|| labeller.find(&photo), |it| Ok(it.clone())) {
             Ok(keypoints) => keypoints,
@@ -194,20 +205,30 @@ impl FolderRun {
 }
 
 impl Labeller<'_> {
-    /// Stands for everything but the photo that decides where keypoints are found.
-    fn key(&self) -> Result<Key> {
-        let model = serde_json::to_vec(&self.matcher.info())?;
-        Ok(Key::new([env!("CARGO_PKG_VERSION").as_bytes(), &model, &self.identity]))
+    /// The template's own labels, if it was learned from this very photo.
+    fn known_objects(&self, photo: &Photo) -> Vec<Object> {
+        let object = |labels: Vec<Option<Point>>| Object {
+            category: self.category,
+            keypoints: self.in_slots(labels.into_iter().map(|label| label.map(Keypoint::visible))),
+            ..Object::default()
+        };
+        self.template.labels_of(photo).into_iter().map(object).collect()
     }
 
+    /// A keypoint that no source has comes with a confidence of 0, and is left out.
     fn find(&self, photo: &Photo) -> crate::Result<Vec<Option<Found>>> {
-        let found = self.matcher.transfer(self.template, &Overview::new(photo, None)?);
-        let found = found.map_err(|error| Error::Compute(error.to_string()))?;
+        let found = self.matcher.transfer(self.template, &Overview::new(photo, None)?)?.keypoints;
+        let taught = |point: &TransferredPoint| {
+            (point.confidence > 0.0).then_some((point.position, point.confidence))
+        };
+        Ok(self.in_slots(found.iter().map(taught)))
+    }
+
+    /// From the template's keypoints to the category's.
+    fn in_slots<T: Clone>(&self, values: impl Iterator<Item = Option<T>>) -> Vec<Option<T>> {
         let mut keypoints = vec![None; self.labels.categories[self.category].keypoints.len()];
-        for (&slot, point) in self.slots.iter().zip(found.keypoints) {
-            keypoints[slot] = Some((point.position, point.confidence));
-        }
-        Ok(keypoints)
+        self.slots.iter().zip(values).for_each(|(&slot, value)| keypoints[slot] = value);
+        keypoints
     }
 }
 
