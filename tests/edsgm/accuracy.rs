@@ -71,13 +71,38 @@ fn sets_keep_their_accuracy_and_their_lead_over_pairs() {
     assert!(result["mean"].as_f64() >= result["baseline_mean"].as_f64());
 }
 
+/// The README's figures are for more pairs. This holds those of a sample.
 #[test]
-fn transfer_keeps_ahead_of_its_baseline() {
-    for (name, pairs, floor) in [(WILLOW, "20", 75.0), (PF_PASCAL, "8", 0.0), (CUB, "100", 0.0)] {
+fn transfer_keeps_its_accuracy_and_its_lead_over_the_baseline() {
+    let figures =
+        [(WILLOW, "20", 79.3, 60.3), (PF_PASCAL, "8", 60.3, 46.1), (CUB, "100", 81.7, 68.0)];
+    for (name, pairs, ours, baseline) in figures {
         let Some(data) = test_data(name) else { return };
         let result = evaluate(&data, &["--task", "transfer", "--pairs", pairs]);
-        let [ours, baseline] = ["mean", "baseline_mean"].map(|key| result[key].as_f64().unwrap());
-        assert!(ours >= floor && ours >= baseline + 10.0, "{name}: {ours} against {baseline}");
+        assert_within_a_point(&result, "mean", ours, name);
+        assert_within_a_point(&result, "baseline_mean", baseline, name);
+    }
+}
+
+/// The figures are the means in docs/labelling.md.
+#[test]
+fn labelling_keeps_its_documented_accuracy_on_the_field_sets() {
+    let Some(field) = test_data("field") else { return };
+    let sets = ["fly_wings", "mouse_openfield", "mouse_mirror", "bees", "lips", "horses", "faces"];
+    for (photos, draws, documented, calibration_error) in
+        [("1", "3", [81.9, 63.8, 35.2], 0.093), ("10", "2", [93.3, 82.6, 56.0], 0.029)]
+    {
+        let flags = ["--task", "label", "--photos", photos, "--draws", draws];
+        let results = sets.map(|set| evaluate(&field.join(set), &flags));
+        let mean = |key: &str| {
+            results.iter().map(|result| result[key].as_f64().unwrap()).sum::<f64>()
+                / sets.len() as f64
+        };
+        for (key, documented) in ["mean", "pck05_mean", "pck02_mean"].into_iter().zip(documented) {
+            assert_within_a_point(&json!({key: mean(key)}), key, documented, photos);
+        }
+        assert!(mean("calibration_error") <= calibration_error + 0.015, "from {photos}");
+        assert!(mean("right_but_dropped") <= 5.0, "from {photos}");
     }
 }
 
