@@ -117,6 +117,10 @@ impl Error {
         move |cause| Self::Io { action, path: path.to_owned(), cause }
     }
 
+    pub(crate) fn not_finite() -> Self {
+        Self::Compute("the model gave scores that are not finite".to_owned())
+    }
+
     pub(crate) fn damaged_image(cause: impl fmt::Display) -> Self {
         let cause = cause.to_string();
         Fault::DamagedImage.at(

@@ -1,6 +1,7 @@
 """The peer for a GPU: PyTorch in bf16 with fused attention, dynamic batching, and decoding on all cores.
 
-Like the other peers it has no learned head. Usage: batched.py DEVICE PORT
+Like the other peers it has no learned head. Usage: batched.py DEVICE PORT REPLICAS
+REPLICAS is the number of these servers that share the machine's cores.
 """
 
 import asyncio
@@ -63,7 +64,7 @@ def worker(device: str, compiled: bool) -> Callable[[list[Decoded]], list[np.nda
 
 
 def main() -> None:
-    decoders = ProcessPoolExecutor(CORES, multiprocessing.get_context("spawn"))
+    decoders = ProcessPoolExecutor(max(CORES // int(sys.argv[3]), 1), multiprocessing.get_context("spawn"))
     run = worker(sys.argv[1], compiled=False)
     waiting: asyncio.Queue[tuple[Decoded, asyncio.Future[np.ndarray]]] = asyncio.Queue()
 

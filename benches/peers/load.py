@@ -21,9 +21,9 @@ from PIL import Image
 CLIENTS = 8
 
 
-def bodies(photos: list[Path], count: int, size: int, keypoints: int) -> list[bytes]:
+def bodies(photos: list[Path], count: int, size: int, keypoints: int, seed: int = 0) -> list[bytes]:
     """Requests in which no photo comes twice: each is a new random crop, saved as a JPEG."""
-    random = np.random.default_rng(size + keypoints)
+    random = np.random.default_rng(size + keypoints + seed)
 
     def side() -> dict[str, object]:
         image, width, height = Image.open(photos[random.integers(len(photos))]).convert("RGB"), size, size * 3 // 4

@@ -11,8 +11,8 @@ pub struct RuntimeFlags {
     /// Where to run: auto, cpu, cuda or cuda:N. `cuda` never falls back to the CPU.
     #[arg(long, env = "EDSGM_DEVICE", default_value = "auto")]
     device: DeviceChoice,
-    /// The backbone's arithmetic: auto (int8 on the CPU, f32 on a GPU), f32 (the reference), or f16
-    /// (a GPU's fast path; run `edsgm-train check` before relying on it).
+    /// The backbone's arithmetic: auto (int8 on the CPU; f16 on a GPU, or f32 if that fails its
+    /// check), f32 (the reference) or f16.
     #[arg(long, env = "EDSGM_PRECISION", default_value = "auto")]
     precision: Precision,
     /// A copy of the backbone's model.safetensors, to use in place of the Hugging Face cache.

@@ -3,7 +3,6 @@
 use glam::Vec2;
 
 use super::evidence::peak_of;
-use super::feature_map::on_device;
 use super::geometry::scale_of;
 use super::matrix::Matrix;
 use super::shape::Shape;
@@ -76,8 +75,8 @@ impl Choices {
 
         let pair = DescribedPair {
             sides: [
-                AttributedGraph { graph: &source, features: &on_device(model, &source_features)? },
-                AttributedGraph { graph: &target, features: &on_device(model, &target_features)? },
+                AttributedGraph { graph: &source, features: &source_features.to_tensor()? },
+                AttributedGraph { graph: &target, features: &target_features.to_tensor()? },
             ],
             options: MatchOptions { allow_unmatched: true, return_matrix: false },
         };

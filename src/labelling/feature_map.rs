@@ -61,15 +61,10 @@ impl FeatureMap {
 
 /// The locator's descriptors for rows of the deepest features, or else those features at unit length.
 pub fn descriptors(model: &Model, features: &Matrix) -> Result<Matrix> {
-    let features = on_device(model, features)?;
+    let features = features.to_tensor()?;
     let descriptors = match &model.head.locator {
         Some(locator) => locator.forward(&features, None)?,
         None => unit_length(&features)?,
     };
     Ok(Matrix::new(descriptors.dim(1)?, descriptors.flatten_all()?.to_vec1()?))
-}
-
-pub fn on_device(model: &Model, matrix: &Matrix) -> Result<Tensor> {
-    let shape = (matrix.row_count(), matrix.column_count());
-    Ok(Tensor::from_slice(&matrix.values, shape, model.backbone.device())?)
 }

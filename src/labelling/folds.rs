@@ -15,7 +15,7 @@ use super::source::{Labels, Source};
 use super::sums::Sums;
 use crate::model::Model;
 use crate::monitor::Portion;
-use crate::ops::each;
+use crate::ops::in_parallel;
 use crate::{Monitor, Result, Stage};
 
 const FOLDS: usize = 4;
@@ -204,8 +204,7 @@ impl Folds {
                 let find = |&index: &usize| {
                     finder.find(model, &self.twins, &sources[index].overview()?, &mut ())
                 };
-                let found = Stage::Backbone
-                    .time(monitor, || each(model.backbone.device(), indices, find))?;
+                let found = Stage::Backbone.time(monitor, || in_parallel(indices, find))?;
                 for (&index, found) in indices.iter().zip(found) {
                     self.records[index].found = Some(found);
                 }

@@ -1,5 +1,6 @@
 //! Dense matrices in the host's memory, and ridge regression.
 
+use candle_core::{Device, Tensor};
 use faer::linalg::solvers::Solve;
 use faer::{Accum, Mat, MatMut, MatRef, Par, Side};
 use serde::{Deserialize, Serialize};
@@ -54,6 +55,10 @@ impl Matrix {
 
     pub fn view(&self) -> MatRef<'_, f32> {
         MatRef::from_row_major_slice(&self.values, self.row_count(), self.columns)
+    }
+
+    pub fn to_tensor(&self) -> Result<Tensor> {
+        Ok(Tensor::from_slice(&self.values, (self.row_count(), self.columns), &Device::Cpu)?)
     }
 
     fn view_mut(&mut self) -> MatMut<'_, f32> {

@@ -24,7 +24,7 @@ pub(super) fn assign_monitored(
     monitor: &mut dyn Monitor,
 ) -> Result<Vec<[usize; 2]>> {
     if !scores.iter().all(|score| score.is_finite()) {
-        return Err(not_finite());
+        return Err(Error::not_finite());
     }
     if scores.is_empty() {
         return Ok(Vec::new());
@@ -43,10 +43,6 @@ pub(super) fn assign_monitored(
     pairs.retain(|&[row, column]| score(row, column) > floor);
     pairs.sort_unstable();
     Ok(pairs)
-}
-
-pub(super) fn not_finite() -> Error {
-    Error::Compute("the model gave scores that are not finite".to_owned())
 }
 
 /// Finds the cheapest assignment in a matrix of finite costs that has no more rows than columns.

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use candle_core::{Device, Tensor};
+use candle_core::Device;
 
 use super::cost::head_cells;
 use super::{MatchOptions, SoftMatching};
@@ -16,8 +16,9 @@ use crate::{Monitor, Result, Stage};
 const BATCH_CELLS: usize = 1 << 18;
 /// On the CPU, larger batches gain nothing and fall out of the cache.
 const CPU_BATCH_PAIRS: usize = 16;
-/// Pairs with up to this many nodes go to a model's `small_head`.
-const SMALL_NODES: usize = 64;
+/// Pairs with more nodes than this go to a model's `gpu_head`. One core takes a few milliseconds for
+/// this many.
+pub const MOST_CPU_NODES: usize = 128;
 
 /// A source and a target whose features are known.
 #[derive(Clone, Copy)]
@@ -47,26 +48,17 @@ pub fn soft_matchings(
     let ordered =
         pairs.iter().enumerate().map(|(index, pair)| OrderedPair::new(model, index, pair));
     let mut ordered = ordered.collect::<Result<Vec<_>>>()?;
-    let is_small = |pair: &OrderedPair| model.small_head.is_some() && pair.nodes() <= SMALL_NODES;
-    ordered.sort_by_key(|pair| (is_small(pair), pair.head_allows_unmatched, pair.nodes()));
-    let (large, small) = ordered.split_at(ordered.partition_point(|pair| !is_small(pair)));
+    let is_for_cpu =
+        |pair: &OrderedPair| model.gpu_head.is_none() || pair.nodes() <= MOST_CPU_NODES;
+    ordered.sort_by_key(|pair| (!is_for_cpu(pair), pair.head_allows_unmatched, pair.nodes()));
+    let (for_cpu, for_gpu) = ordered.split_at(ordered.partition_point(is_for_cpu));
 
-    let large_share = cells_of(large) as f32 / cells_of(&ordered).max(1) as f32;
-    let runner = HeadRunner { model, head: &model.head, device: model.backbone.device() };
-    let mut soft = runner.run_all(large, &mut Portion::new(monitor, 0.0..large_share))?;
-    if let Some(head) = model.small_head.as_ref().filter(|_| !small.is_empty()) {
-        let features = small.iter().flat_map(|pair| pair.sides.map(|side| side.features));
-        let features = copy_to_cpu(&Vec::from_iter(features))?;
-        let moved = small.iter().zip(features.chunks(2)).map(|(pair, features)| OrderedPair {
-            sides: [0, 1].map(|side| AttributedGraph {
-                graph: pair.sides[side].graph,
-                features: &features[side],
-            }),
-            ..*pair
-        });
-        let runner = HeadRunner { model, head, device: &Device::Cpu };
-        let portion = &mut Portion::new(monitor, large_share..1.0);
-        soft.extend(runner.run_all(&Vec::from_iter(moved), portion)?);
+    let cpu_share = cells_of(for_cpu) as f32 / cells_of(&ordered).max(1) as f32;
+    let runner = HeadRunner { model, head: &model.head, device: &Device::Cpu };
+    let mut soft = runner.run_all(for_cpu, &mut Portion::new(monitor, 0.0..cpu_share))?;
+    if let Some(head) = &model.gpu_head {
+        let runner = HeadRunner { model, head, device: model.backbone.device() };
+        soft.extend(runner.run_all(for_gpu, &mut Portion::new(monitor, cpu_share..1.0))?);
     }
     let mut solved = Vec::from_iter(ordered.iter().zip(soft));
     solved.sort_by_key(|(pair, _)| pair.index);
@@ -103,18 +95,6 @@ fn comes_after(a: AttributedGraph, b: AttributedGraph) -> Result<bool> {
 
 fn cells_of(pairs: &[OrderedPair]) -> usize {
     pairs.iter().map(|pair| head_cells(pair.nodes())).sum()
-}
-
-/// Moves all the tensors from the GPU in one transfer.
-fn copy_to_cpu(features: &[&Tensor]) -> candle_core::Result<Vec<Tensor>> {
-    let all = Tensor::cat(features, 0)?.to_device(&Device::Cpu)?;
-    let mut end = 0;
-    let part = |part: &&Tensor| {
-        let rows = part.dim(0)?;
-        end += rows;
-        all.narrow(0, end - rows, rows)
-    };
-    features.iter().map(part).collect()
 }
 
 /// Cuts sorted pairs into runs of one mode and like size, so that little work goes into padding.
@@ -180,15 +160,17 @@ impl HeadRunner<'_> {
         Ok(soft)
     }
 
-    /// A lone batch runs on this thread, so the head can call the monitor between its steps.
+    /// On the CPU a lone batch runs on this thread, so the head can call the monitor between its
+    /// steps. On a GPU it must not, because the monitor may start work that waits for the GPU.
     fn run_slice(
         &self,
         batches: &[&[OrderedPair]],
         monitor: &mut dyn Monitor,
     ) -> Result<Vec<SoftMatching>> {
         Stage::Head.time_in_slices(monitor, |monitor| match batches {
-            [batch] => self.run_batch(batch, monitor),
+            [batch] if self.device.is_cpu() => self.run_batch(batch, monitor),
             _ => {
+                let _turn = (!self.device.is_cpu()).then(|| self.model.backbone.take_turn());
                 let soft = each(self.device, batches, |batch| self.run_batch(batch, &mut ()))?;
                 Ok(soft.into_iter().flatten().collect())
             }
@@ -201,7 +183,7 @@ impl HeadRunner<'_> {
         monitor: &mut dyn Monitor,
     ) -> Result<Vec<SoftMatching>> {
         let sides = Vec::from_iter(pairs.iter().map(|pair| pair.sides));
-        let batch = PairBatch::new(&sides, pairs[0].head_allows_unmatched)?;
+        let batch = PairBatch::on(self.device, &sides, pairs[0].head_allows_unmatched)?;
         let prediction =
             self.head.forward_in_steps(&batch, None, &mut |done| monitor.progress(done))?;
         let matrices = prediction.matrix.flatten_all()?.to_vec1::<f32>()?;

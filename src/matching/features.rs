@@ -17,7 +17,7 @@ const PHOTOS_ON_GPU: usize = 128;
 /// vector at each. [`Matcher::describe`] makes it.
 ///
 /// Computing features is most of the time of an ordinary match, so keep them for a photo that will
-/// be matched again. They stay on the matcher's device, and every other matcher refuses them.
+/// be matched again. Every other matcher refuses them.
 #[derive(Clone, Debug)]
 pub struct Features {
     graph: Graph,
@@ -42,10 +42,6 @@ impl Features {
     pub fn keypoint_count(&self) -> usize {
         self.graph.node_count()
     }
-
-    pub(super) fn vectors(&self) -> &Tensor {
-        &self.vectors
-    }
 }
 
 impl Matcher {
@@ -69,11 +65,7 @@ impl Matcher {
         };
         let mut described = Vec::with_capacity(scenes.len());
         for slice in scenes.chunks(slice_length) {
-            let vectors = Stage::Backbone.time(monitor, || -> Result<_> {
-                let vectors = backbone.features(slice)?;
-                backbone.device().synchronize()?;
-                Ok(vectors)
-            })?;
+            let vectors = Stage::Backbone.time(monitor, || backbone.features(slice))?;
             described.extend(slice.iter().zip(vectors).map(|(scene, vectors)| Features {
                 graph: scene.graph.clone(),
                 vectors,

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::model::Model;
 use crate::monitor::Portion;
-use crate::scene::Scene;
+use crate::scene::{EXAMPLES, Scene};
 use crate::{Monitor, Result, Stage};
 
 /// The head's share of the time from features to matches. The Hungarian step takes the rest.
@@ -42,7 +42,13 @@ pub struct FeaturePair<'a> {
 }
 
 impl Pair {
-    fn scenes(&self) -> [&Scene; 2] {
+    /// The example pair. With a `count`, each photo has that many evenly spread keypoints.
+    pub(crate) fn example(side: u32, count: Option<usize>) -> Result<Self> {
+        let [source, target] = EXAMPLES.each_ref().map(|example| example.scene(side, count));
+        Ok(Self { source: source?, target: target?, options: MatchOptions::default() })
+    }
+
+    pub(crate) fn scenes(&self) -> [&Scene; 2] {
         [&self.source, &self.target]
     }
 
@@ -91,7 +97,7 @@ impl Matcher {
         self.soft_features(&Vec::from_iter(described), &mut Portion::new(monitor, share..1.0))
     }
 
-    pub(super) fn soft_features(
+    pub(crate) fn soft_features(
         &self,
         pairs: &[FeaturePair],
         monitor: &mut dyn Monitor,

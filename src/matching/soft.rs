@@ -1,8 +1,8 @@
 //! The head's result for one pair, and the Hungarian step that turns it into matches.
 
-use super::assign::{assign_monitored, not_finite};
+use super::assign::assign_monitored;
 use super::{Match, MatchOptions, Matching};
-use crate::{Monitor, Result, Stage};
+use crate::{Error, Monitor, Result, Stage};
 
 /// With `allow_unmatched`, the confidence that a match must pass. Keeping a match raises the
 /// expected F1 when its probability is above half of F1, which is about 0.9.
@@ -69,7 +69,7 @@ impl SoftMatching {
             let [source, target] = self.as_given([rows[row], columns[column]]);
             let entropy = (self.entropy[0][row] + self.entropy[1][column]) / 2.0;
             if !entropy.is_finite() {
-                return Err(not_finite());
+                return Err(Error::not_finite());
             }
             let confidence = self.matrix[row * columns.len() + column];
             matches.push(Match { source, target, confidence, entropy: entropy.abs() });

@@ -7,9 +7,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::assign::{assign_monitored, not_finite};
+use super::assign::assign_monitored;
 use crate::monitor::Portion;
-use crate::{Monitor, Result};
+use crate::{Error, Monitor, Result};
 
 /// This is lower than a lone pair's threshold, because one unsure pair is no evidence against the
 /// rest of a track.
@@ -67,7 +67,7 @@ impl Links {
     /// The tracks through two photos or more, in the order of their first keypoints.
     pub fn tracks(&self, monitor: &mut dyn Monitor) -> Result<Vec<Vec<Option<usize>>>> {
         if !self.all_finite {
-            return Err(not_finite());
+            return Err(Error::not_finite());
         }
         let photos = self.partners.len();
         let strong_links = self.strong_links();

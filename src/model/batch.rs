@@ -1,6 +1,6 @@
 //! Pairs of graphs of different sizes, padded into one batch.
 
-use candle_core::{Result, Tensor, bail};
+use candle_core::{Device, Result, Tensor, bail};
 
 use crate::ops::{Marginals, matmul};
 use crate::scene::{Graph, Point};
@@ -27,6 +27,15 @@ pub struct PairBatch<'a> {
 impl<'a> PairBatch<'a> {
     /// In each pair, the first graph has no more nodes than the second.
     pub fn new(pairs: &[[AttributedGraph<'a>; 2]], allow_unmatched: bool) -> Result<Self> {
+        Self::on(&Device::Cpu, pairs, allow_unmatched)
+    }
+
+    /// [`Self::new`] for a head that is on `device`.
+    pub fn on(
+        device: &Device,
+        pairs: &[[AttributedGraph<'a>; 2]],
+        allow_unmatched: bool,
+    ) -> Result<Self> {
         let counts: Vec<_> =
             pairs.iter().map(|pair| pair.map(|member| member.graph.node_count())).collect();
         let Some(n) = counts.iter().map(|counts| counts[1]).max() else {
@@ -50,11 +59,14 @@ impl<'a> PairBatch<'a> {
             table.push(Tensor::clone(features));
             next_row += count;
         }
-        let rows = Tensor::new(rows, any_features.device())?;
+        let rows = Tensor::new(rows, device)?;
         let shape = (2, pairs.len(), n, ());
         Ok(Self {
             graphs: graphs.iter().map(|attributed| attributed.graph).collect(),
-            features: Tensor::cat(&table, 0)?.index_select(&rows, 0)?.reshape(shape)?,
+            features: Tensor::cat(&table, 0)?
+                .to_device(device)?
+                .index_select(&rows, 0)?
+                .reshape(shape)?,
             node_mask: rows.gt(0u32)?.to_dtype(any_features.dtype())?.reshape(shape)?,
             marginals: Marginals { counts, allow_unmatched },
             n,

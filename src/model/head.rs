@@ -10,14 +10,12 @@ use super::gate::{Edges, Gate};
 use super::geometry::{Encoder, Layout, Scorer};
 use super::intra::Intra;
 use super::{Calibration, HeadConfig, Locator, ModelConfig, PairBatch};
-use crate::ops::{Elementwise, fused_sinkhorn, sinkhorn, standardise};
+use crate::ops::{Elementwise, sinkhorn, standardise};
 
 pub struct Head {
     config: HeadConfig,
     pub calibration: Calibration,
     pub locator: Option<Locator>,
-    /// Whether to use a GPU's fused kernels, which give no gradient.
-    pub fused: bool,
     encoder: Option<Encoder>,
     rounds: Vec<Round>,
 }
@@ -68,7 +66,6 @@ impl Head {
             encoder: encoder.transpose()?,
             locator: locator.transpose()?,
             rounds: rounds.collect::<Result<_>>()?,
-            fused: false,
             calibration: model.calibration,
             config,
         })
@@ -99,7 +96,6 @@ impl Head {
         let start = self.start(batch, dropout_mask)?;
         let layout = start.layout.as_ref();
 
-        let sinkhorn = if self.fused { fused_sinkhorn } else { sinkhorn };
         let normalise = |scores: &Tensor| sinkhorn(scores, &batch.marginals, config.sinkhorn_steps);
         let estimate_from = |matrix: Tensor| -> Result<Estimate> {
             let assignment = SoftAssignment::new(matrix, batch)?;

@@ -15,6 +15,7 @@ mod head;
 mod intra;
 mod layers;
 mod locator;
+mod reference;
 
 pub use backbone::{Backbone, BackboneKind, bilinear_corners};
 pub use batch::{AttributedGraph, PairBatch};
@@ -23,13 +24,23 @@ pub use config::{
 };
 pub use head::{Head, Prediction, Training};
 pub use locator::{Locator, SHARPNESS};
+pub use reference::Reference;
 
-/// A model, ready to run on one device.
+/// A model, ready to run.
 pub struct Model {
     pub config: ModelConfig,
     pub backbone: Backbone,
+    /// On the CPU, wherever the backbone is. For an ordinary pair, launching the head's many small
+    /// operations on a GPU would take longer than computing them.
     pub head: Head,
-    /// On a GPU's fast path, a copy of the head on the CPU. It takes small pairs, for which launching
-    /// the head's many operations on the GPU would take longer than computing them.
-    pub small_head: Option<Head>,
+    /// A copy of the head on the backbone's GPU, for pairs with many keypoints.
+    pub gpu_head: Option<Head>,
+}
+
+impl Model {
+    /// The furthest device that a backward pass reaches: the backbone's if that is being tuned.
+    #[cfg(feature = "cli")]
+    pub fn gradient_device(&self) -> &candle_core::Device {
+        if self.backbone.is_tuning() { self.backbone.device() } else { &candle_core::Device::Cpu }
+    }
 }

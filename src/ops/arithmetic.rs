@@ -7,12 +7,12 @@ use super::Int8Kernel;
 /// The arithmetic of a model's backbone. The head always runs in f32.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Precision {
-    /// int8 on the CPU, and f32 on a GPU.
+    /// int8 on the CPU. On a GPU it is f16, or f32 if f16 fails the check at loading.
     #[default]
     Auto,
     /// Single precision everywhere: the reference that the others are checked against.
     F32,
-    /// A GPU's fast path: tensor cores, fused kernels and CUDA graphs. Run `edsgm-train check` before relying on it.
+    /// Half precision: a GPU's tensor cores, fused kernels and CUDA graphs. On the CPU it is slow.
     F16,
 }
 
@@ -45,12 +45,12 @@ impl Arithmetic {
     pub fn new(precision: Precision, device: &Device) -> Result<Self> {
         Ok(match (precision, device) {
             (Precision::Auto, Device::Cpu) => Self::Int8(Int8Kernel::best()),
-            (Precision::Auto | Precision::F32, _) => Self::F32,
+            (Precision::F32, _) => Self::F32,
             #[cfg(feature = "cuda")]
-            (Precision::F16, Device::Cuda(device)) => {
+            (Precision::Auto | Precision::F16, Device::Cuda(device)) => {
                 Self::TensorCores(super::cuda::Libraries::new(device)?.into())
             }
-            (Precision::F16, _) => Self::F16,
+            (Precision::Auto | Precision::F16, _) => Self::F16,
         })
     }
 

@@ -5,7 +5,6 @@ use std::str::FromStr;
 use candle_core::{Device, DeviceLocation};
 use rayon::prelude::*;
 
-use super::Precision;
 use crate::{Error, Result};
 
 /// The device that a model runs on.
@@ -21,32 +20,22 @@ pub enum DeviceChoice {
 }
 
 impl DeviceChoice {
-    /// Opens the device. Call this on the thread that will use it.
-    pub(crate) fn open(self, precision: Precision) -> Result<Device> {
+    /// Opens the device.
+    pub(crate) fn open(self) -> Result<Device> {
         match self {
-            Self::Auto if cfg!(feature = "cuda") => {
-                Ok(open_gpu(0, precision).unwrap_or_else(|error| {
-                    tracing::warn!("using the CPU: {error}");
-                    Device::Cpu
-                }))
-            }
+            Self::Auto if cfg!(feature = "cuda") => Ok(open_gpu(0).unwrap_or_else(|error| {
+                tracing::warn!("using the CPU: {error}");
+                Device::Cpu
+            })),
             Self::Auto | Self::Cpu => Ok(Device::Cpu),
-            Self::Cuda(ordinal) => open_gpu(ordinal, precision),
+            Self::Cuda(ordinal) => open_gpu(ordinal),
         }
     }
 }
 
 #[cfg(feature = "cuda")]
-fn open_gpu(ordinal: usize, precision: Precision) -> Result<Device> {
-    let open = || {
-        super::cuda::check_requirements(ordinal)?;
-        let device = match precision {
-            Precision::F16 => super::cuda::open_single_stream(ordinal),
-            Precision::Auto | Precision::F32 => Device::new_cuda(ordinal),
-        };
-        device.map_err(Error::from)
-    };
-    open().map_err(|cause| {
+fn open_gpu(ordinal: usize) -> Result<Device> {
+    super::cuda::open(ordinal).map_err(|cause| {
         Error::Device(format!(
             "cannot open CUDA device {ordinal}, which `nvidia-smi` should list: {cause}"
         ))
@@ -54,7 +43,7 @@ fn open_gpu(ordinal: usize, precision: Precision) -> Result<Device> {
 }
 
 #[cfg(not(feature = "cuda"))]
-fn open_gpu(_: usize, _: Precision) -> Result<Device> {
+fn open_gpu(_: usize) -> Result<Device> {
     Err(Error::Device(
         "this build has no CUDA support; rebuild with the Cargo feature `cuda`".to_owned(),
     ))
@@ -78,18 +67,22 @@ pub fn device_memory(device: &Device) -> Option<[usize; 2]> {
     }
 }
 
-/// Runs `task` on each item. For the CPU the items run in parallel. For a GPU they run one after
-/// another, because only the thread that opened it may drive it.
+/// Runs `task` on each item, on all cores.
+pub fn in_parallel<T: Sync, R: Send, E: Send>(
+    items: &[T],
+    task: impl Fn(&T) -> Result<R, E> + Sync + Send,
+) -> Result<Vec<R>, E> {
+    items.par_iter().with_max_len(1).map(task).collect()
+}
+
+/// Runs `task`, which computes on `device`, on each item. For the CPU the items run in parallel.
+/// For a GPU they run one after another, because one thread at a time may drive it.
 pub fn each<T: Sync, R: Send, E: Send>(
     device: &Device,
     items: &[T],
     task: impl Fn(&T) -> Result<R, E> + Sync + Send,
 ) -> Result<Vec<R>, E> {
-    if device.is_cpu() {
-        items.par_iter().with_max_len(1).map(task).collect()
-    } else {
-        items.iter().map(task).collect()
-    }
+    if device.is_cpu() { in_parallel(items, task) } else { items.iter().map(task).collect() }
 }
 
 impl FromStr for DeviceChoice {

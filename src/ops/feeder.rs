@@ -35,6 +35,7 @@ impl Feeder {
         Ok(Self::Plain(device.clone()))
     }
 
+    /// The maps hold only until the next call.
     pub fn run(&self, photos: &[&[u8]], trunk: Trunk) -> Result<Vec<Tensor>> {
         match self {
             Self::Plain(device) => {

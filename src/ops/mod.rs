@@ -28,13 +28,13 @@ pub use cpu::Int8Kernel;
 #[cfg(feature = "internals")]
 pub use cpu::{Int8Matrix, Int8Rows};
 pub use dense::{Activation, Dense, DenseChain};
-pub use device::{DeviceChoice, device_memory, device_name, each};
+pub use device::{DeviceChoice, device_memory, device_name, each, in_parallel};
 pub use elementwise::Elementwise;
 pub use feeder::Feeder;
 pub use fused::{add_rows_and_columns, ln};
 pub use matmul::{linear, matmul};
 pub use norm::{LayerNorm, softmax, standardise, unit_length};
-pub use sinkhorn::{Marginals, fused_sinkhorn, sinkhorn};
+pub use sinkhorn::{Marginals, sinkhorn};
 
 /// Whether the CPU kernels can read `tensor`.
 fn is_cpu_f32(tensor: &candle_core::Tensor) -> bool {

@@ -37,20 +37,17 @@ impl Marginals {
 /// Alternately scales the rows and the columns of `exp(scores)`, `[batch, rows, columns]`, `steps`
 /// times each. Padding comes out as zero. Any finite scores give finite results.
 pub fn sinkhorn(scores: &Tensor, marginals: &Marginals, steps: usize) -> Result<Tensor> {
+    // The CUDA kernel gives no gradient.
+    #[cfg(feature = "cuda")]
+    if scores.device().is_cuda() && !scores.track_op() && scores.dim(2)? <= super::cuda::MOST_NODES
+    {
+        return super::cuda::sinkhorn(scores, marginals, steps);
+    }
     if is_cpu_f32(scores) {
         scores.contiguous()?.apply_op1(cpu::Sinkhorn { marginals: marginals.clone(), steps })
     } else {
         plain_sinkhorn(scores, marginals, steps)
     }
-}
-
-/// [`sinkhorn`] with no gradient. On a GPU, matrices that fit one thread block take a single launch.
-pub fn fused_sinkhorn(scores: &Tensor, marginals: &Marginals, steps: usize) -> Result<Tensor> {
-    #[cfg(feature = "cuda")]
-    if scores.device().is_cuda() && scores.dim(2)? <= super::cuda::MOST_NODES {
-        return super::cuda::sinkhorn(scores, marginals, steps);
-    }
-    sinkhorn(scores, marginals, steps)
 }
 
 /// Sinkhorn in the log domain, where `f` and `g` are the logarithms of the rows' and the columns'

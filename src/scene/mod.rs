@@ -12,7 +12,7 @@ mod pixels;
 mod rect;
 mod resize;
 
-pub(crate) use examples::{EXAMPLES, Example};
+pub(crate) use examples::EXAMPLES;
 pub(crate) use folder::{DRAWINGS_MARK, FoundPhotos, find_photos, has_picture_extension};
 pub(crate) use graph::Graph;
 use image::RgbImage;

@@ -7,6 +7,7 @@ use tracing::{Instrument, info_span};
 
 use super::admission::{Lane, Lanes, Ticket};
 use super::config::ServerLimits;
+use super::engine::Handover;
 use super::error::ApiError;
 use super::metrics::Metrics;
 use super::templates::NamedTemplates;
@@ -37,9 +38,19 @@ pub struct Timing {
 }
 
 impl RequestContext<'_> {
-    /// See [`Worker::match_pair`].
+    /// Runs the backbone and the head on a pair.
     pub async fn match_pair(&mut self, pair: Pair) -> Result<SoftMatching, ApiError> {
-        self.timing.on_worker(self.metrics, self.worker.match_pair(&self.ticket, pair)).await
+        let job = self.worker.match_pair(&self.ticket, pair);
+        let described = match self.timing.on_worker(self.metrics, job).await? {
+            Handover::Matched(soft) => return Ok(soft),
+            Handover::Described(described) => described,
+        };
+        let start = Instant::now();
+        let head =
+            self.lanes.quick.run(&self.ticket, 0, move |monitor| Ok(described.run_head(monitor)?));
+        let soft = head.instrument(info_span!("head")).await?;
+        self.timing.head += start.elapsed();
+        Ok(soft)
     }
 
     /// See [`Worker::run`].

@@ -1,25 +1,52 @@
 //! The worker's model: a matcher that has been checked and warmed up.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 
 use super::config::ServeConfig;
 use crate::Monitor;
-use crate::matching::{Matcher, ModelInfo, Pair, Reference, SoftMatching, built_in_pair};
-use crate::store::SavedModel;
+use crate::matching::{
+    FeaturePair, Features, MOST_CPU_NODES, MatchOptions, Matcher, ModelInfo, Pair, SoftMatching,
+};
+use crate::model::Reference;
+use crate::scene::Scene;
 
 const GPU_BATCH: usize = 64;
+
+/// How far the worker has taken a pair.
+pub enum Handover {
+    /// Through the backbone and the head.
+    Matched(SoftMatching),
+    /// Through a GPU's backbone. The request runs the head on a core, while the GPU takes the next batch.
+    Described(Box<DescribedOnGpu>),
+}
+
+pub struct DescribedOnGpu {
+    matcher: Arc<Matcher>,
+    features: [Features; 2],
+    options: MatchOptions,
+}
+
+impl DescribedOnGpu {
+    pub fn run_head(&self, monitor: &mut dyn Monitor) -> crate::Result<SoftMatching> {
+        let [source, target] = &self.features;
+        let pair = FeaturePair { source, target, options: self.options };
+        Ok(self.matcher.soft_features(&[pair], monitor)?.remove(0))
+    }
+}
 
 /// The tests put an engine that fails on demand in place of [`CheckedMatcher`].
 pub trait Engine {
     fn info(&self) -> ModelInfo;
     /// The most cost in a batch, in ordinary pairs.
     fn budget(&self) -> usize;
-    /// The head's result for each pair, in order.
+    /// The worker's part of matching each pair, in order.
     fn match_pairs(
         &self,
         pairs: &[&Pair],
         monitor: &mut dyn Monitor,
-    ) -> crate::Result<Vec<SoftMatching>>;
+    ) -> crate::Result<Vec<Handover>>;
     /// The model, for any other work.
     fn matcher(&self) -> crate::Result<&Matcher>;
     /// Whether the device still computes correctly. It is asked after every failure.
@@ -31,29 +58,25 @@ pub trait Engine {
 }
 
 pub struct CheckedMatcher {
-    matcher: Matcher,
+    matcher: Arc<Matcher>,
     reference: Reference,
     budget: usize,
 }
 
 impl CheckedMatcher {
     pub fn load(config: &ServeConfig) -> Result<Self> {
-        let saved = SavedModel::open(&config.model)?;
-        let matcher = Matcher::new(&saved, &config.runtime.runtime())?;
-        let on_gpu = matcher.info().device != "cpu";
+        Self::new(Matcher::load(&config.model, &config.runtime.runtime())?, config)
+    }
+
+    pub fn new(matcher: Matcher, config: &ServeConfig) -> Result<Self> {
+        let on_gpu = matcher.model.gpu_head.is_some();
         let budget = if on_gpu { GPU_BATCH } else { rayon::current_num_threads() };
-        let reference = if on_gpu {
-            Reference::of(&Matcher::new(&saved, &config.runtime.runtime().reference())?)
-        } else {
-            Reference::of(&matcher)
-        };
         let engine = Self {
-            reference: reference.context("the model failed its warm-up")?,
+            reference: Reference::of(&matcher.model).context("the model failed its warm-up")?,
             budget: config.max_batch.map_or(budget, usize::from),
-            matcher,
+            matcher: Arc::new(matcher),
         };
         if on_gpu {
-            engine.check()?;
             engine.run_largest_batches(config.limits.scene.limits().max_keypoints).context(
                 "the largest batch failed its warm-up; lower --max-batch or --max-keypoints",
             )?;
@@ -64,7 +87,7 @@ impl CheckedMatcher {
     /// A GPU that is too small for the limits should fail now, and not under a request.
     fn run_largest_batches(&self, most_keypoints: usize) -> Result<()> {
         for keypoints in [most_keypoints, 1] {
-            let pair = built_in_pair(self.info().image_size, Some(keypoints))?;
+            let pair = Pair::example(self.info().image_size, Some(keypoints))?;
             let count = self.budget / Pair::cost(&[&pair]).ordinary_pairs();
             self.match_pairs(&vec![&pair; count.max(1)], &mut ())?;
         }
@@ -85,8 +108,19 @@ impl Engine for CheckedMatcher {
         &self,
         pairs: &[&Pair],
         monitor: &mut dyn Monitor,
-    ) -> crate::Result<Vec<SoftMatching>> {
-        self.matcher.soft_batch(pairs, monitor)
+    ) -> crate::Result<Vec<Handover>> {
+        let scenes = Vec::from_iter(pairs.iter().flat_map(|pair| pair.scenes()));
+        let is_small = |scene: &&Scene| scene.graph.node_count() <= MOST_CPU_NODES;
+        if self.matcher.model.gpu_head.is_none() || !scenes.iter().all(is_small) {
+            let soft = self.matcher.soft_batch(pairs, monitor)?;
+            return Ok(soft.into_iter().map(Handover::Matched).collect());
+        }
+        let features = self.matcher.describe_all(&scenes, monitor)?;
+        let described = pairs.iter().zip(features.as_chunks().0).map(|(pair, features)| {
+            let matcher = self.matcher.clone();
+            DescribedOnGpu { matcher, features: features.clone(), options: pair.options }
+        });
+        Ok(described.map(|pair| Handover::Described(Box::new(pair))).collect())
     }
 
     fn matcher(&self) -> crate::Result<&Matcher> {
@@ -95,8 +129,8 @@ impl Engine for CheckedMatcher {
 
     fn check(&self) -> Result<()> {
         let disagreement =
-            || format!("{} does not compute the built-in pair as the CPU does", self.info().device);
-        Reference::of(&self.matcher)
+            || format!("{} no longer computes the example pair as it did", self.info().device);
+        Reference::of(&self.matcher.model)
             .and_then(|found| found.agrees_with(&self.reference))
             .map(drop)
             .with_context(disagreement)

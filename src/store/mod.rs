@@ -2,6 +2,7 @@
 
 mod backbone_weights;
 mod folder;
+mod gpu_check;
 mod hub;
 mod pretrained;
 mod published;
@@ -16,7 +17,7 @@ pub(crate) use self::folder::BACKBONE_PREFIX;
 pub use self::folder::{DEFAULT_MODEL, SavedModel};
 #[cfg(feature = "cli")]
 pub(crate) use self::hub::install_tls_provider;
-use crate::model::{Backbone, Head, Model};
+use crate::model::{Backbone, Head, Model, Reference};
 use crate::ops::Arithmetic;
 pub use crate::ops::{DeviceChoice, Precision};
 use crate::{Error, Result};
@@ -34,6 +35,7 @@ pub struct Runtime {
 
 impl Runtime {
     /// The CPU in f32, against which everything else is checked.
+    #[cfg(feature = "cli")]
     pub(crate) fn reference(&self) -> Self {
         Self { device: DeviceChoice::Cpu, precision: Precision::F32, ..self.clone() }
     }
@@ -43,20 +45,30 @@ impl SavedModel {
     /// Builds the model on the runtime's device, downloading its backbone if need be.
     pub(crate) fn load(&self, runtime: &Runtime) -> Result<Model> {
         let backbone = self.load_backbone(runtime)?;
-        let fast_path = runtime.precision == Precision::F16;
-        let mut head = self.load_head(backbone.device())?;
-        head.fused = fast_path;
-        let small_head = fast_path.then(|| self.load_head(&Device::Cpu)).transpose()?;
-        Ok(Model { config: self.config.clone(), backbone, head, small_head })
+        let device = backbone.device();
+        let head = self.load_head(&Device::Cpu)?;
+        let gpu_head = (!device.is_cpu()).then(|| self.load_head(device)).transpose()?;
+        let model = Model { config: self.config.clone(), backbone, head, gpu_head };
+        if model.gpu_head.is_some() {
+            Reference::of(&model).map_err(gpu_check::disagreement)?;
+        }
+        Ok(model)
     }
 
     pub(crate) fn load_backbone(&self, runtime: &Runtime) -> Result<Backbone> {
         let kind = self.config.backbone;
-        let device = runtime.device.open(runtime.precision)?;
-        let arithmetic = Arithmetic::new(runtime.precision, &device)?;
+        let side = self.config.image_size;
         let file = runtime.backbone_file.as_deref();
+        let device = runtime.device.open()?;
         BackboneWeights::open_with(kind, file, &self.tensors, |weights| {
-            Ok(Backbone::new(kind, self.config.image_size, &weights.builder(&device), arithmetic)?)
+            let build = |device: &Device, precision| -> Result<_> {
+                let arithmetic = Arithmetic::new(precision, device)?;
+                Ok(Backbone::new(kind, side, &weights.builder(device), arithmetic)?)
+            };
+            if device.is_cpu() {
+                return build(&device, runtime.precision);
+            }
+            gpu_check::checked_backbone(&device, runtime.precision, side, build)
         })
     }
 

@@ -12,7 +12,7 @@ use crate::frontend::progress;
 use crate::labelling::{Source, fit_confidence};
 use crate::matching::Matcher;
 use crate::model::{CONFIDENCE_TERMS, ConfidenceWeights};
-use crate::ops::each;
+use crate::ops::in_parallel;
 use crate::scene::{Limits, Overview, Photo, Pixels, Rect, Samples};
 
 /// Templates are learned from these numbers of photos in turn.
@@ -61,8 +61,7 @@ pub fn calibrate(
         }
         let judge =
             |(target, truth): &Trial| matcher.outcomes(&drawn.template, target, truth.as_ref());
-        outcomes
-            .extend(each(matcher.model.backbone.device(), &trials, judge)?.into_iter().flatten());
+        outcomes.extend(in_parallel(&trials, judge)?.into_iter().flatten());
     }
     bar.finish_and_clear();
     let right = outcomes.iter().filter(|outcome| outcome.is_right).count();

@@ -59,24 +59,24 @@ impl FeatureCache {
     }
 
     /// `[points, channels]`, in the order in which the scene's keypoints were given.
-    pub fn read(&self, key: &Key, device: &Device) -> Result<Tensor> {
+    pub fn read(&self, key: &Key) -> Result<Tensor> {
         let bytes = std::fs::read(self.path(key)).context("cannot read stored features")?;
         Ok(Tensor::from_vec(
             bytemuck::pod_collect_to_vec::<u8, f32>(&bytes),
             ((), self.channels),
-            device,
+            &Device::Cpu,
         )?)
     }
 
     /// Only some rows of [`Self::read`]'s result.
-    pub fn read_rows(&self, key: &Key, rows: &[usize], device: &Device) -> Result<Tensor> {
+    pub fn read_rows(&self, key: &Key, rows: &[usize]) -> Result<Tensor> {
         let file = std::fs::File::open(self.path(key)).context("cannot read stored features")?;
         let mut values = vec![0f32; rows.len() * self.channels];
         for (row, out) in rows.iter().zip(values.chunks_exact_mut(self.channels)) {
             let offset = row * size_of_val(out);
             file.read_exact_at(bytemuck::cast_slice_mut(out), offset as u64)?;
         }
-        Ok(Tensor::from_vec(values, ((), self.channels), device)?)
+        Ok(Tensor::from_vec(values, ((), self.channels), &Device::Cpu)?)
     }
 
     fn key(&self, Scene { pixels, graph }: &Scene) -> Key {

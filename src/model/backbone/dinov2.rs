@@ -218,15 +218,8 @@ impl Block {
 
     /// Updates `x: [batch, some, width]`, which attends to `all: [batch, tokens, width]`.
     fn forward(&self, x: &Tensor, all: &Tensor) -> Result<Tensor> {
-        let project = |layer, x| {
-            DenseChain { norm: Some(&self.norm1), layers: &[layer], residual: None }.forward(x)
-        };
-        let attended = attention(
-            &project(&self.query, x)?,
-            &project(&self.key_value, all)?,
-            self.heads,
-            self.int8,
-        )?;
+        let [queries, keys_values] = self.project(x, all)?;
+        let attended = attention(&queries, &keys_values, self.heads, self.int8)?;
         let x = DenseChain { norm: None, layers: &[&self.output], residual: Some(x) }
             .forward(&attended)?;
         DenseChain {
@@ -235,6 +228,19 @@ impl Block {
             residual: Some(&x),
         }
         .forward(&x)
+    }
+
+    /// The queries of `x`, and the keys and values of `all`.
+    fn project(&self, x: &Tensor, all: &Tensor) -> Result<[Tensor; 2]> {
+        // In int8 a normalisation is part of the layer after it. Otherwise the two can share one.
+        if self.int8.is_none() && x.id() == all.id() {
+            let normalised = self.norm1.forward(x)?;
+            return Ok([self.query.forward(&normalised)?, self.key_value.forward(&normalised)?]);
+        }
+        let project = |layer, x| {
+            DenseChain { norm: Some(&self.norm1), layers: &[layer], residual: None }.forward(x)
+        };
+        Ok([project(&self.query, x)?, project(&self.key_value, all)?])
     }
 }
 

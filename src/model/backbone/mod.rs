@@ -4,6 +4,8 @@ mod dinov2;
 mod sampling;
 mod vgg16;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use candle_core::{DType, Device, Result, Tensor};
 use candle_nn::VarBuilder;
 use image::RgbImage;
@@ -59,12 +61,14 @@ impl BackboneKind {
         self.dinov2_size().map_or(16, |_| dinov2::PATCH as u32)
     }
 
-    /// The elements in one photo's largest tensor, when no fused kernel is used.
-    fn largest_tensor(self, side: usize) -> usize {
+    /// The elements in one photo's largest tensor. cuDNN does not store a convolution's patches.
+    fn largest_tensor(self, side: usize, uses_cudnn: bool) -> usize {
         let tokens = 1 + (side / dinov2::PATCH).pow(2);
+        let first_maps = side * side * vgg16::LAYERS[0].1;
         match self.dinov2_size() {
             Some(size) => tokens * (size.heads * tokens).max(4 * size.width),
-            None => side * side * 9 * vgg16::LAYERS[0].1,
+            None if uses_cudnn => first_maps,
+            None => 9 * first_maps,
         }
     }
 
@@ -90,6 +94,7 @@ trait Network: Send + Sync {
     fn reload_from(&mut self, first: usize, vb: &VarBuilder) -> Result<()>;
 }
 
+/// Any thread may use a backbone. Wherever it computes, it gives its features in the host's memory.
 pub struct Backbone {
     kind: BackboneKind,
     network: Box<dyn Network>,
@@ -98,6 +103,7 @@ pub struct Backbone {
     /// ImageNet's normalisation for one row of pixels: each byte's scale, and the offset to subtract.
     normalisation: [Tensor; 2],
     feeder: Feeder,
+    gpu_turn: Mutex<()>,
     tuning: bool,
 }
 
@@ -127,6 +133,7 @@ impl Backbone {
             arithmetic,
             normalisation,
             feeder,
+            gpu_turn: Mutex::default(),
             tuning: false,
         };
         backbone.feeder =
@@ -138,6 +145,13 @@ impl Backbone {
 
     pub fn device(&self) -> &Device {
         &self.device
+    }
+
+    /// On a GPU, waits until no other thread computes there, and keeps it so until the guard is
+    /// dropped. The holder must not wait on rayon, which could hand it a task that needs a turn.
+    pub fn take_turn(&self) -> Option<MutexGuard<'_, ()>> {
+        let wait = || self.gpu_turn.lock().unwrap_or_else(PoisonError::into_inner);
+        (!self.device.is_cpu()).then(wait)
     }
 
     pub fn int8_kernel(&self) -> Option<Int8Kernel> {
@@ -184,8 +198,9 @@ impl Backbone {
         let batches = Vec::from_iter(crops.chunks(self.photos_at_once(side)));
         let maps = each(&self.device, &batches, |crops| {
             let photos = Vec::from_iter(crops.iter().map(|pixels| &pixels.as_raw()[..]));
-            let maps = self.feeder.run(&photos, &|photos| self.trunk(photos))?;
-            let depths = self.network.read_grid(&maps, (side / self.kind.stride()) as usize)?;
+            let depths = self.run(&photos, |maps| {
+                self.network.read_grid(maps, (side / self.kind.stride()) as usize)
+            })?;
             let of_photo = |photo| depths.iter().map(|depth| depth.get(photo)).collect();
             (0..crops.len()).map(of_photo).collect::<Result<Vec<_>>>()
         })?;
@@ -198,19 +213,31 @@ impl Backbone {
         if self.device.is_cpu() {
             return 1;
         }
-        (GPU_ELEMENTS / self.kind.largest_tensor(side as usize).max(1)).max(1)
+        let uses_cudnn = cfg!(feature = "cudnn") && self.arithmetic.dtype() == DType::F16;
+        (GPU_ELEMENTS / self.kind.largest_tensor(side as usize, uses_cudnn).max(1)).max(1)
     }
 
     fn forward(&self, crops: &[(&RgbImage, &[Point])]) -> Result<Vec<Tensor>> {
         let (photos, points): (Vec<_>, Vec<_>) =
             crops.iter().map(|&(pixels, points)| (&pixels.as_raw()[..], points)).unzip();
-        let features =
-            self.network.read(&self.feeder.run(&photos, &|photos| self.trunk(photos))?, &points)?;
-        points
-            .iter()
-            .enumerate()
-            .map(|(photo, points)| features.get(photo)?.narrow(0, 0, points.len()))
-            .collect()
+        let padded =
+            self.run(&photos, |maps| Ok(vec![self.network.read(maps, &points)?]))?.remove(0);
+        // Each photo gets a copy, so that keeping its features does not keep the whole batch's.
+        let of_photo = |(photo, points): (usize, &&[Point])| {
+            padded.get(photo)?.narrow(0, 0, points.len())?.force_contiguous()
+        };
+        points.iter().enumerate().map(of_photo).collect()
+    }
+
+    /// Runs the trunk, and brings what `read` makes of its maps to the host.
+    fn run(
+        &self,
+        photos: &[&[u8]],
+        read: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>>,
+    ) -> Result<Vec<Tensor>> {
+        let _turn = self.take_turn();
+        let maps = self.feeder.run(photos, &|photos| self.trunk(photos))?;
+        read(&maps)?.iter().map(|features| features.to_device(&Device::Cpu)).collect()
     }
 
     fn trunk(&self, photos: &Tensor) -> Result<Vec<Tensor>> {

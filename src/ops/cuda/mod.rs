@@ -8,7 +8,7 @@ mod libraries;
 mod replay;
 mod sinkhorn;
 
-use candle_core::cuda::cudarc::driver::{CudaContext, CudaSlice, CudaView, sys};
+use candle_core::cuda::cudarc::driver::{CudaContext, CudaSlice, CudaView, result, sys};
 use candle_core::cuda::{CudaDType, WrapErr};
 use candle_core::op::BackpropOp;
 use candle_core::{CudaDevice, CudaStorage, Device, Result, Shape, Storage, Tensor, bail};
@@ -18,15 +18,31 @@ pub(super) use self::replay::Replay;
 pub(super) use self::sinkhorn::{MOST_NODES, sinkhorn};
 use super::requirements::Requirements;
 
-/// Opens a device with a stream of its own, because CUDA graphs cannot be captured on the default one.
-pub(super) fn open_single_stream(ordinal: usize) -> Result<Device> {
+/// Opens a device with a stream of its own. candle's default stream is another one on each thread,
+/// and a CUDA graph cannot be captured on it.
+pub(super) fn open(ordinal: usize) -> crate::Result<Device> {
+    check_requirements(ordinal)?;
     let device = Device::new_cuda_with_stream(ordinal)?;
+    let gpu = device.as_cuda_device()?;
     // SAFETY: events only order work across streams, and this device's tensors are used on one stream.
-    unsafe { device.as_cuda_device()?.disable_event_tracking() };
+    unsafe { gpu.disable_event_tracking() };
+    keep_freed_memory(gpu)?;
     Ok(device)
 }
 
-pub(super) fn check_requirements(ordinal: usize) -> crate::Result<()> {
+/// By default the pool returns its free memory to the driver whenever the stream is synchronised,
+/// and each batch would ask for it anew.
+fn keep_freed_memory(device: &CudaDevice) -> Result<()> {
+    let mut threshold = u64::MAX;
+    let attribute = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+    // SAFETY: the device is open, and this attribute's value is a u64.
+    unsafe {
+        let pool = result::device::get_mem_pool(device.cuda_stream().context().cu_device()).w()?;
+        result::mem_pool::set_attribute(pool, attribute, (&raw mut threshold).cast()).w()
+    }
+}
+
+fn check_requirements(ordinal: usize) -> crate::Result<()> {
     let mut driver = 0;
     // SAFETY: the call writes one integer, and needs no context.
     unsafe { sys::cuDriverGetVersion(&mut driver) }.result().ok();

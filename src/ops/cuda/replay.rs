@@ -39,6 +39,7 @@ impl Replay {
         Ok(Self { device: device.clone(), pinned: pinned(device, photo_bytes)?, graphs })
     }
 
+    /// The maps may be a graph's own, which the next call overwrites.
     pub fn run(&mut self, photos: &[&[u8]], trunk: Trunk) -> Result<Vec<Tensor>> {
         let uploaded = self.upload(photos)?;
         let Some(recorded) =
@@ -48,11 +49,7 @@ impl Replay {
         };
         recorded.photos.slice_set(&uploaded, 0, 0)?;
         recorded.graph.launch().w()?;
-        recorded
-            .maps
-            .iter()
-            .map(|maps| maps.narrow(0, 0, photos.len())?.force_contiguous())
-            .collect()
+        recorded.maps.iter().map(|maps| maps.narrow(0, 0, photos.len())).collect()
     }
 
     fn upload(&mut self, photos: &[&[u8]]) -> Result<Tensor> {

@@ -10,10 +10,10 @@ use reqwest::blocking::Client;
 use serde_json::json;
 
 use super::*;
-use crate::matching::{Matcher, ModelInfo, Pair, SoftMatching};
+use crate::matching::{MOST_CPU_NODES, Matcher, ModelInfo, Pair, SoftMatching};
 use crate::model::BackboneKind;
 use crate::scene::EXAMPLES;
-use crate::serve::engine::Engine;
+use crate::serve::engine::{CheckedMatcher, Engine, Handover};
 use crate::{Error, Monitor};
 
 /// A request's number of keypoints says what the engine does with it.
@@ -52,7 +52,7 @@ impl Engine for Arc<Fake> {
         &self,
         pairs: &[&Pair],
         monitor: &mut dyn Monitor,
-    ) -> crate::Result<Vec<SoftMatching>> {
+    ) -> crate::Result<Vec<Handover>> {
         let kinds = Vec::from_iter(pairs.iter().map(|pair| pair.source.graph.node_count()));
         self.batches.lock().unwrap().push(kinds.clone());
         assert!(!kinds.contains(&PANIC), "the test asked for a panic");
@@ -65,7 +65,7 @@ impl Engine for Arc<Fake> {
         if kinds.contains(&BAD) || kinds.contains(&RUIN_DEVICE) {
             return Err(Error::Compute("out of memory".to_owned()));
         }
-        Ok(kinds.iter().map(|_| SoftMatching::default()).collect())
+        Ok(kinds.iter().map(|_| Handover::Matched(SoftMatching::default())).collect())
     }
 
     fn matcher(&self) -> crate::Result<&Matcher> {
@@ -99,18 +99,20 @@ fn client() -> Client {
 
 impl Server {
     fn start(flags: &[&str]) -> Self {
+        let fake = Arc::new(Fake::default());
+        let engine = fake.clone();
+        Self { fake, ..Self::with_engine(flags, Arc::new(move |_| Ok(Box::new(engine.clone())))) }
+    }
+
+    fn with_engine(flags: &[&str], load: Loader) -> Self {
         let command = ServeConfig::augment_args(clap::Command::new("serve")).no_binary_name(true);
         let config = ServeConfig::from_arg_matches(&command.get_matches_from(flags)).unwrap();
         let runtime = tokio::runtime::Runtime::new().unwrap();
-        let fake = Arc::new(Fake::default());
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let engine = fake.clone();
-        let thread = thread::spawn(move || {
-            runtime.block_on(run(listener, config, Arc::new(move |_| Ok(Box::new(engine.clone())))))
-        });
+        let thread = thread::spawn(move || runtime.block_on(run(listener, config, load)));
         wait_until(|| client().get(format!("{url}/readyz")).send().unwrap().status() == 200);
-        Self { url, fake, thread }
+        Self { url, fake: Arc::default(), thread }
     }
 
     /// Gives the status.
@@ -220,4 +222,32 @@ fn a_device_that_is_ruined_during_a_long_job_ends_the_server() {
 fn health_is_not_green_over_a_dead_worker() {
     assert!(State::Starting.alive().is_ok() && State::Closed.alive().is_ok());
     assert!(State::Failed.alive().is_err() && State::Failed.ready().is_err());
+}
+
+/// A second head on the CPU stands for a GPU's. Small pairs then leave the worker before their head
+/// has run, and large ones go to the second head.
+#[test]
+fn sharing_the_heads_work_as_on_a_gpu_changes_no_answer() {
+    let answers = [false, true].map(|has_second_head| {
+        let load: Loader = Arc::new(move |config| {
+            let load = || Matcher::load(&config.model, &config.runtime.runtime());
+            let mut matcher = load()?;
+            matcher.model.gpu_head = Some(load()?.model.head).filter(|_| has_second_head);
+            Ok(Box::new(CheckedMatcher::new(matcher, config)?))
+        });
+        let flags = ["--device", "cpu", "--max-batch", "2", "--max-keypoints", "200"];
+        let server = Server::with_engine(&flags, load);
+        [5, MOST_CPU_NODES + 1].map(|count| {
+            let side = |example: usize, count: usize| {
+                let image = base64_simd::STANDARD.encode_to_string(EXAMPLES[example].photo);
+                let points = (0..count).map(|nth| [50 + nth * 37 % 300, 60 + nth * 91 % 280]);
+                json!({"image": image, "keypoints": Vec::from_iter(points)})
+            };
+            let body =
+                json!({"source": side(0, count), "target": side(1, 4), "return_matrix": true});
+            let request = client().post(format!("{}/match", server.url)).json(&body);
+            request.send().unwrap().error_for_status().unwrap().text().unwrap()
+        })
+    });
+    assert_eq!(answers[0], answers[1]);
 }

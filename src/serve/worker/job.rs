@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 use super::queue::Queued;
-use crate::matching::{Matcher, Pair, SoftMatching, StageTimes};
+use crate::matching::{Matcher, Pair, StageTimes};
 use crate::serve::admission::Ticket;
-use crate::serve::engine::Engine;
+use crate::serve::engine::{Engine, Handover};
 use crate::{Monitor, Result};
 
 type Task = Box<dyn Fn(&Matcher, &mut dyn Monitor) -> Result<()> + Send>;
@@ -16,7 +16,7 @@ type Task = Box<dyn Fn(&Matcher, &mut dyn Monitor) -> Result<()> + Send>;
 /// Each kind sends its result through a channel of its own type.
 pub enum Work {
     /// A pair, which can share a batch with others.
-    Pair(Box<Pair>, mpsc::Sender<SoftMatching>),
+    Pair(Box<Pair>, mpsc::Sender<Handover>),
     /// Any other use of the model.
     Alone(Task),
 }
@@ -72,8 +72,8 @@ pub fn perform(batch: &[Job], engine: &dyn Engine, monitor: &mut dyn Monitor) ->
         }
     }
     if !pairs.is_empty() {
-        for (sender, soft) in senders.into_iter().zip(engine.match_pairs(&pairs, monitor)?) {
-            sender.send(soft).ok();
+        for (sender, handover) in senders.into_iter().zip(engine.match_pairs(&pairs, monitor)?) {
+            sender.send(handover).ok();
         }
     }
     Ok(())

@@ -15,11 +15,11 @@ use self::job::{Job, Work};
 use self::scheduler::{Heartbeat, Scheduler};
 use super::admission::Ticket;
 use super::config::ServeConfig;
-use super::engine::Engine;
+use super::engine::{Engine, Handover};
 use super::error::ApiError;
 use super::metrics::Metrics;
 use crate::Monitor;
-use crate::matching::{Matcher, ModelInfo, Pair, SoftMatching};
+use crate::matching::{Matcher, ModelInfo, Pair};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -61,8 +61,8 @@ impl Worker {
         Ok((worker, watch(heartbeat, patience, ended)))
     }
 
-    /// Runs the backbone and the head on a pair, in a batch with the others that are waiting.
-    pub async fn match_pair(&self, ticket: &Ticket, pair: Pair) -> Done<SoftMatching> {
+    /// Does the worker's part of matching a pair, in a batch with the others that are waiting.
+    pub async fn match_pair(&self, ticket: &Ticket, pair: Pair) -> Done<Handover> {
         let cost = Pair::cost(&[&pair]).ordinary_pairs();
         self.submit(ticket, cost, |sender| Work::Pair(Box::new(pair), sender)).await
     }

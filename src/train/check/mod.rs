@@ -25,7 +25,8 @@ pub struct Settings {
         value_name = "NAME|DIR"
     )]
     models: Vec<String>,
-    /// Time batches of 1, 2, 4 and so on up to this many pairs. 0 times nothing.
+    /// Time batches of 1, 2, 4 and so on up to this many pairs and, from 2 on, pairs with many
+    /// keypoints. 0 times nothing.
     #[arg(long, default_value_t = 64, value_name = "PAIRS")]
     most_pairs: usize,
 }
@@ -50,13 +51,18 @@ pub struct Timing {
     pub model: String,
     pub precision: &'static str,
     pub pairs: usize,
+    /// On each photo.
+    pub keypoints: usize,
     pub milliseconds: f64,
+    /// The backbone's part of `milliseconds`.
+    pub backbone_milliseconds: f64,
 }
 
-/// Checks the default path and the f16 one. A check that fails does not stop the rest.
+/// Checks a GPU in f16 and f32, or the CPU in int8 and f16. A check that fails does not stop the rest.
 pub fn check(settings: &Settings) -> Result<Report> {
     let mut report = Report::default();
-    for precision in [Precision::Auto, Precision::F16] {
+    let other = if settings.device.open()?.is_cpu() { Precision::Auto } else { Precision::F32 };
+    for precision in [Precision::F16, other] {
         let runtime = Runtime { device: settings.device, precision, backbone_file: None };
         ops::check(&runtime, &mut report)?;
         settings
@@ -87,11 +93,13 @@ impl fmt::Display for Report {
         for Check { name, passed, detail } in &self.checks {
             writeln!(f, "| {name} | {} | {detail} |", if *passed { "ok" } else { "FAILED" })?;
         }
-        for Timing { model, precision, pairs, milliseconds } in &self.timings {
+        for timing in &self.timings {
+            let Timing { model, precision, pairs, keypoints, milliseconds, .. } = timing;
             writeln!(
                 f,
-                "| {model}, {precision}, {pairs} pairs | {milliseconds:.2} ms | {:.0} pairs/s |",
-                1e3 * *pairs as f64 / milliseconds
+                "| {model}, {precision}, {pairs} × {keypoints} keypoints | {milliseconds:.2} ms | {:.0} pairs/s; backbone {:.2} ms |",
+                1e3 * *pairs as f64 / milliseconds,
+                timing.backbone_milliseconds
             )?;
         }
         Ok(())

@@ -5,14 +5,18 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::{Report, Timing};
-use crate::matching::{MatchOptions, Matcher, Pair, Reference, built_in_pair};
+use crate::matching::{MatchOptions, Matcher, Pair, StageTimes};
+use crate::model::Reference;
 use crate::scene::{EXAMPLES, Limits, Overview, Photo, distance};
 use crate::store::Runtime;
 
 /// The limit on the mean L1 distance between a soft matching's rows and the reference's.
 const MOST_ROW_ERROR: f32 = 0.2;
 /// Keypoints on each photo, and copies of the pair in the batch. On a GPU, each runs different code.
-const BATCHES: [(usize, usize); 4] = [(1, 1), (10, 3), (100, 1), (300, 1)];
+const BATCHES: [(usize, usize); 4] = [(1, 1), (10, 3), (200, 1), (300, 1)];
+/// The keypoints on each photo of a timed batch, and of the large pairs that are timed alone.
+const ORDINARY_KEYPOINTS: usize = 10;
+const MANY_KEYPOINTS: [usize; 6] = [64, 128, 256, 512, 1024, 2048];
 
 pub fn check(name: &str, runtime: &Runtime, most_pairs: usize, report: &mut Report) {
     let load = |runtime: &Runtime| Matcher::load(name, runtime);
@@ -29,9 +33,9 @@ pub fn check(name: &str, runtime: &Runtime, most_pairs: usize, report: &mut Repo
         report.record(format!("{name}, {precision}: {what}"), error, limit)
     };
     record(
-        "the built-in pair",
-        Reference::of(&matcher)
-            .and_then(|found| Ok(1.0 - found.agrees_with(&Reference::of(&reference)?)?))
+        "the example pair",
+        Reference::of(&matcher.model)
+            .and_then(|found| Ok(1.0 - found.agrees_with(&Reference::of(&reference.model)?)?))
             .map_err(Into::into),
         0.03,
     );
@@ -44,16 +48,22 @@ pub fn check(name: &str, runtime: &Runtime, most_pairs: usize, report: &mut Repo
     // The limit is a quarter of a patch. Correct kernels miss by 2 to 4 pixels, as rounding moves the crop.
     record("transfer, in pixels", transfer_error(&matcher), 6.0);
 
-    for pairs in (0..usize::BITS).map(|power| 1 << power).take_while(|&pairs| pairs <= most_pairs) {
-        match time(&matcher, pairs) {
-            Ok(time) => report.timings.push(Timing {
+    let sizes = (0..usize::BITS).map(|power| 1 << power).take_while(|&pairs| pairs <= most_pairs);
+    let large_pairs = MANY_KEYPOINTS.into_iter().filter(|_| most_pairs > 1);
+    let batches = sizes.map(|pairs| (pairs, ORDINARY_KEYPOINTS));
+    for (pairs, keypoints) in batches.chain(large_pairs.map(|keypoints| (1, keypoints))) {
+        match time(&matcher, pairs, keypoints) {
+            Ok([whole, backbone]) => report.timings.push(Timing {
                 model: name.to_owned(),
                 precision,
                 pairs,
-                milliseconds: 1e3 * time.as_secs_f64(),
+                keypoints,
+                milliseconds: 1e3 * whole.as_secs_f64(),
+                backbone_milliseconds: 1e3 * backbone.as_secs_f64(),
             }),
             Err(error) => {
-                report.record(format!("{name}, {precision}: {pairs} pairs"), Err(error), 0.0)
+                let what = format!("{name}, {precision}: timing {pairs} × {keypoints} keypoints");
+                report.record(what, Err(error), 0.0)
             }
         }
     }
@@ -68,7 +78,7 @@ fn row_error(
     allow_unmatched: bool,
 ) -> Result<f32> {
     let Pair { source, target, .. } =
-        built_in_pair(matchers[0].info().image_size, Some(keypoints))?;
+        Pair::example(matchers[0].info().image_size, Some(keypoints))?;
     let options = MatchOptions { allow_unmatched, return_matrix: true };
     let pairs =
         [source, target].map(|scene| Pair { source: scene.clone(), target: scene, options });
@@ -82,7 +92,7 @@ fn row_error(
 
 /// The median miss when a photo's keypoints are sought on that photo.
 fn transfer_error(matcher: &Matcher) -> Result<f32> {
-    let template = matcher.template(&built_in_pair(matcher.info().image_size, None)?.source)?;
+    let template = matcher.template(&Pair::example(matcher.info().image_size, None)?.source)?;
     let found = matcher.transfer(
         &template,
         &Overview::new(&Photo::open(EXAMPLES[0].photo, &Limits::default())?, None)?,
@@ -95,15 +105,16 @@ fn transfer_error(matcher: &Matcher) -> Result<f32> {
     Ok(misses[misses.len() / 2])
 }
 
-/// The median time of a batch, after one run to warm up.
-fn time(matcher: &Matcher, pairs: usize) -> Result<Duration> {
-    let pair = built_in_pair(matcher.info().image_size, Some(10))?;
+/// The median time of a batch, and its backbone's time, after one run to warm up.
+fn time(matcher: &Matcher, pairs: usize, keypoints: usize) -> Result<[Duration; 2]> {
+    let pair = Pair::example(matcher.info().image_size, Some(keypoints))?;
     let start = Instant::now();
     let mut times = Vec::new();
-    while times.len() < 3 || start.elapsed() < Duration::from_millis(500) {
+    while times.len() < 4 || start.elapsed() < Duration::from_millis(250) {
+        let mut stages = StageTimes::default();
         let run = Instant::now();
-        matcher.soft_batch(&vec![&pair; pairs], &mut ())?;
-        times.push(run.elapsed());
+        matcher.soft_batch(&vec![&pair; pairs], &mut stages)?;
+        times.push([run.elapsed(), stages.backbone]);
     }
     times.remove(0);
     times.sort();

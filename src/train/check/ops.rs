@@ -4,8 +4,7 @@ use candle_core::{DType, Device, Result, Tensor};
 
 use super::Report;
 use crate::ops::{
-    self, Activation, Arithmetic, Conv3x3, Dense, LayerNorm, Marginals, Precision, random,
-    relative_error,
+    self, Activation, Arithmetic, Conv3x3, Dense, LayerNorm, Marginals, random, relative_error,
 };
 use crate::store::Runtime;
 
@@ -45,29 +44,26 @@ const CASES: [(&str, &[&[usize]], Op); 12] = [
     ("rows and columns", &[&[2, 3, 5, 20], &[2, 3, 20], &[2, 5, 20]], |x, _| {
         ops::add_rows_and_columns(&x[0], &x[1], &x[2])
     }),
-    ("Sinkhorn", &[&[4, 40, 40]], |x, arithmetic| sinkhorn(&x[0], false, arithmetic)),
-    ("Sinkhorn with dustbins", &[&[4, 256, 256]], |x, arithmetic| {
-        sinkhorn(&x[0], true, arithmetic)
-    }),
-    ("large Sinkhorn", &[&[4, 300, 300]], |x, arithmetic| sinkhorn(&x[0], false, arithmetic)),
+    ("Sinkhorn", &[&[4, 40, 40]], |x, _| sinkhorn(&x[0], false)),
+    ("Sinkhorn with dustbins", &[&[4, 256, 256]], |x, _| sinkhorn(&x[0], true)),
+    ("large Sinkhorn", &[&[4, 300, 300]], |x, _| sinkhorn(&x[0], false)),
 ];
 
 fn dense(x: &[Tensor], activation: Activation, arithmetic: &Arithmetic) -> Result<Tensor> {
     Dense::new(x[1].clone(), x[2].clone(), activation, arithmetic)?.forward(&x[0])
 }
 
-fn sinkhorn(scores: &Tensor, allow_unmatched: bool, arithmetic: &Arithmetic) -> Result<Tensor> {
+fn sinkhorn(scores: &Tensor, allow_unmatched: bool) -> Result<Tensor> {
     let marginals =
         Marginals { counts: vec![[1, 1], [3, 20], [33, 34], [scores.dim(1)?; 2]], allow_unmatched };
-    let run = if arithmetic.dtype() == DType::F16 { ops::fused_sinkhorn } else { ops::sinkhorn };
-    run(&(scores * 20.0)?, &marginals, 10)
+    ops::sinkhorn(&(scores * 20.0)?, &marginals, 10)
 }
 
 pub fn check(runtime: &Runtime, report: &mut Report) -> anyhow::Result<()> {
-    let device = runtime.device.open(runtime.precision)?;
+    let device = runtime.device.open()?;
     let arithmetic = Arithmetic::new(runtime.precision, &device)?;
-    let limit = match (runtime.precision, arithmetic.int8_kernel()) {
-        (Precision::F16, _) => 5e-3,
+    let limit = match (arithmetic.dtype(), arithmetic.int8_kernel()) {
+        (DType::F16, _) => 5e-3,
         (_, Some(_)) => 3e-2,
         (_, None) => 1e-4,
     };

@@ -16,7 +16,7 @@ use crate::annotations::Category;
 use crate::frontend::DEFAULT_MIN_CONFIDENCE;
 use crate::labelling::{Source, TOLERANCE, Template};
 use crate::matching::Matcher;
-use crate::ops::each;
+use crate::ops::in_parallel;
 use crate::scene::{Limits, Overview, Photo, Point, Rect, distance};
 use crate::train::dataset::{Dataset, Object};
 use crate::train::generator;
@@ -159,8 +159,7 @@ pub fn evaluate_labelling(
             let rng = &mut generator(settings.seed, name, draw);
             let chosen = Vec::from_iter(others.choose_multiple(rng, settings.pairs));
             let start = Instant::now();
-            let device = matcher.model.backbone.device();
-            judged.extend(each(device, &chosen, |target| drawn.judge(matcher, target))?);
+            judged.extend(in_parallel(&chosen, |target| drawn.judge(matcher, target))?);
             labelling_time += start.elapsed().as_secs_f64();
             labelled += chosen.len();
         }

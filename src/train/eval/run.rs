@@ -41,7 +41,7 @@ impl Trials {
         cache: Option<&FeatureCache>,
     ) -> Result<SampleFeatures> {
         if let Some(cache) = cache {
-            return Self::read(&self.store(model, cache)?, model, cache);
+            return Self::read(&self.store(model, cache)?, cache);
         }
         // A backbone under training keeps its activations, so it takes one photo at a time.
         let at_once = if model.backbone.is_tuning() { 1 } else { CHUNK };
@@ -56,9 +56,8 @@ impl Trials {
     }
 
     /// Reads what [`Self::store`] stored.
-    pub fn read(keys: &SampleKeys, model: &Model, cache: &FeatureCache) -> Result<SampleFeatures> {
-        let device = model.backbone.device();
-        keys.iter().map(|(&sample, key)| Ok((sample, cache.read(key, device)?))).collect()
+    pub fn read(keys: &SampleKeys, cache: &FeatureCache) -> Result<SampleFeatures> {
+        keys.iter().map(|(&sample, key)| Ok((sample, cache.read(key)?))).collect()
     }
 
     fn map_scenes<T>(

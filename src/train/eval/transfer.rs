@@ -11,7 +11,7 @@ use crate::annotations::Category;
 use crate::labelling::{Source, TOLERANCE, cell_centres};
 use crate::matching::Matcher;
 use crate::model::Model;
-use crate::ops::{each, matmul, unit_length};
+use crate::ops::{in_parallel, matmul, unit_length};
 use crate::scene::{Limits, Overview, Point, Rect, distance};
 use crate::train::dataset::Dataset;
 
@@ -34,7 +34,7 @@ pub fn evaluate_transfer(
         let photo = |trial: &Trial| &trials.samples[trial.sides[1].sample].object.photo;
         pairs.sort_by_key(|trial| photo(trial));
         let by_target = Vec::from_iter(pairs.chunk_by(|a, b| photo(a) == photo(b)));
-        let results = each(model.backbone.device(), &by_target, |pairs| {
+        let results = in_parallel(&by_target, |pairs| {
             let target = trials.samples[pairs[0].sides[1].sample]
                 .object
                 .with_photo(|photo| Ok(Overview::new(photo, None)?))?;

@@ -50,7 +50,7 @@ impl Stepper<'_> {
         let batch_size =
             if kind.dense { training.batch_size.div_ceil(DENSE_COST) } else { training.batch_size };
         let shard_count = training.shards.min(batch_size);
-        let shards = each(model.backbone.device(), &Vec::from_iter(0..shard_count), |&shard| {
+        let shards = each(model.gradient_device(), &Vec::from_iter(0..shard_count), |&shard| {
             let rng = &mut generator(*seed, "shard", step * training.shards + shard);
             let pairs = self.draw(model, kind, (batch_size + shard) / shard_count, rng)?;
             let loss = self.loss(model, kind, &pairs, rng)?;
@@ -99,7 +99,6 @@ impl Stepper<'_> {
         pairs: &[TrainingPair],
         rng: &mut impl Rng,
     ) -> Result<Tensor> {
-        let device = model.backbone.device();
         let graphs = pairs.iter().map(|TrainingPair { graphs, features }| {
             [0, 1].map(|side| AttributedGraph {
                 graph: &graphs[side].graph,
@@ -108,13 +107,12 @@ impl Stepper<'_> {
         });
         let batch = PairBatch::new(&Vec::from_iter(graphs), kind.allow_unmatched)?;
         let training = Training {
-            dropout_mask: self.dropout_mask(batch.feature_shape(), device, rng)?,
+            dropout_mask: self.dropout_mask(batch.feature_shape(), rng)?,
             every_round: self.config.training.every_round,
         };
         let prediction = model.head.forward(&batch, Some(&training))?;
         let rows = pairs.iter().map(|pair| pair.graphs[0].rows.len()).sum();
-        let mut loss =
-            permutation_loss(&prediction, &true_matrices(pairs, batch.n, device)?, rows)?;
+        let mut loss = permutation_loss(&prediction, &true_matrices(pairs, batch.n)?, rows)?;
         if let Some(locator) = &model.head.locator {
             for pair in &pairs[..pairs.len().div_ceil(PAIRS_PER_SEARCH)] {
                 if let Some(locator_loss) = self.locator_loss(model, locator, pair, rng)? {
@@ -133,7 +131,6 @@ impl Stepper<'_> {
         pair: &TrainingPair,
         rng: &mut impl Rng,
     ) -> Result<Option<Tensor>> {
-        let device = model.backbone.device();
         let [source, target] = &pair.graphs;
         let Search { candidates, truth } = self.sampler.search(source, target);
         let query_count = source.rows.len();
@@ -142,22 +139,17 @@ impl Stepper<'_> {
             return Ok(None);
         };
         let features = Tensor::cat(&[&pair.features[0], &candidates], 0)?;
-        let dropout_mask = self.dropout_mask(features.shape(), device, rng)?;
+        let dropout_mask = self.dropout_mask(features.shape(), rng)?;
         let descriptors = locator.forward(&features, dropout_mask.as_ref())?;
         Ok(Some(location_loss(
             &descriptors.narrow(0, 0, query_count)?,
             &descriptors.narrow(0, query_count, candidate_count)?,
-            &Tensor::from_vec(truth, (query_count, candidate_count), device)?,
+            &Tensor::from_vec(truth, (query_count, candidate_count), &Device::Cpu)?,
         )?))
     }
 
     /// Inverted dropout, from one random byte for each element.
-    fn dropout_mask(
-        &self,
-        shape: &Shape,
-        device: &Device,
-        rng: &mut impl Rng,
-    ) -> Result<Option<Tensor>> {
+    fn dropout_mask(&self, shape: &Shape, rng: &mut impl Rng) -> Result<Option<Tensor>> {
         let dropout = self.config.training.dropout;
         if dropout == 0.0 {
             return Ok(None);
@@ -167,12 +159,12 @@ impl Stepper<'_> {
         let dropped_below = (dropout * 256.0) as u8;
         let scale = 256.0 / (256.0 - f32::from(dropped_below));
         let mask = draws.iter().map(|&draw| if draw < dropped_below { 0.0 } else { scale });
-        Ok(Some(Tensor::from_vec(mask.collect(), shape, device)?))
+        Ok(Some(Tensor::from_vec(mask.collect(), shape, &Device::Cpu)?))
     }
 }
 
 /// `[pairs, n, n]`: one where two nodes have the same label, and zero elsewhere.
-fn true_matrices(pairs: &[TrainingPair], n: usize, device: &Device) -> Result<Tensor> {
+fn true_matrices(pairs: &[TrainingPair], n: usize) -> Result<Tensor> {
     let mut cells = vec![0f32; pairs.len() * n * n];
     for (pair, matrix) in pairs.iter().zip(cells.chunks_exact_mut(n * n)) {
         let [first, second] = &pair.graphs;
@@ -182,5 +174,5 @@ fn true_matrices(pairs: &[TrainingPair], n: usize, device: &Device) -> Result<Te
             }
         }
     }
-    Ok(Tensor::from_vec(cells, (pairs.len(), n, n), device)?)
+    Ok(Tensor::from_vec(cells, (pairs.len(), n, n), &Device::Cpu)?)
 }

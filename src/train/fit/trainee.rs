@@ -4,13 +4,13 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use candle_core::backprop::GradStore;
-use candle_core::{DType, Tensor};
+use candle_core::{DType, Device, Tensor};
 
 use super::config::FitConfig;
 use super::optimiser::Optimiser;
 use super::parameters::Parameters;
 use crate::model::{Head, Model};
-use crate::store::{BACKBONE_PREFIX, BackboneWeights, Runtime, SavedModel};
+use crate::store::{BACKBONE_PREFIX, BackboneWeights, Precision, Runtime, SavedModel};
 
 pub struct Trainee {
     pub model: Model,
@@ -28,15 +28,21 @@ impl Trainee {
         runtime: &Runtime,
     ) -> Result<Self> {
         let tune_layers = config.training.tune_layers;
-        let backbone = start.load_backbone(runtime)?;
+        let mut backbone = start.load_backbone(runtime)?;
+        let is_half_by_default =
+            runtime.precision == Precision::Auto && backbone.precision() == "f16";
+        if tune_layers > 0 && is_half_by_default {
+            backbone =
+                start.load_backbone(&Runtime { precision: Precision::F32, ..runtime.clone() })?;
+        }
         let file = runtime.backbone_file.as_deref();
         let published = (tune_layers > 0)
             .then(|| BackboneWeights::open(config.model.backbone, file, &start.tensors));
         let parameters =
             Parameters::new(start.tensors.clone(), published.transpose()?, config.seed);
-        let head_weights = parameters.builder(DType::F32, backbone.device()).pp("head");
+        let head_weights = parameters.builder(DType::F32, &Device::Cpu).pp("head");
         let head = Head::new(&config.model, &head_weights)?;
-        let mut model = Model { config: config.model.clone(), backbone, head, small_head: None };
+        let mut model = Model { config: config.model.clone(), backbone, head, gpu_head: None };
         rebuild_tuned_layers(&mut model, &parameters, tune_layers)?;
         let optimiser = Optimiser::new(parameters.variables(), optimiser_state, &config.training)?;
         Ok(Self { model, optimiser, parameters, tune_layers })
@@ -44,7 +50,7 @@ impl Trainee {
 
     /// Takes step number `step`, counted from 0.
     pub fn update(&mut self, gradients: &[GradStore], step: usize) -> Result<()> {
-        self.optimiser.step(gradients, step, self.model.backbone.device())?;
+        self.optimiser.step(gradients, step, self.model.gradient_device())?;
         rebuild_tuned_layers(&mut self.model, &self.parameters, self.tune_layers)
     }
 

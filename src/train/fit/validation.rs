@@ -27,7 +27,7 @@ impl Category<'_> {
     /// `None` if the category has no pair, or none left whose photos can be read.
     fn features(&mut self, model: &Model) -> Result<Option<SampleFeatures>> {
         let features = match &self.stored {
-            Some((cache, keys)) => Trials::read(keys, model, cache)?,
+            Some((cache, keys)) => Trials::read(keys, cache)?,
             None => self.trials.describe(model, None)?,
         };
         Ok((!self.trials.pairs.is_empty()).then_some(features))

@@ -55,7 +55,7 @@ impl<'a> ViewFeatures<'a> {
             let read = |graph: &TrainingGraph| {
                 let key = self.keys[graph.object * self.config.views.count + graph.view]?;
                 let rows = Vec::from_iter(graph.graph.order.iter().map(|&index| graph.rows[index]));
-                Some(cache.read_rows(&key, &rows, model.backbone.device()))
+                Some(cache.read_rows(&key, &rows))
             };
             return graphs.iter().map(|graph| read(graph).transpose()).collect();
         }

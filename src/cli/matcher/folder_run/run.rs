@@ -17,7 +17,7 @@ use crate::draw::Panel;
 use crate::frontend::{explain, printable_line, progress, stop_flag, tell};
 use crate::labelling::Template;
 use crate::matching::{Matcher, TransferredPoint};
-use crate::ops::each;
+use crate::ops::in_parallel;
 use crate::scene::{Limits, Overview, Photo, Point};
 
 /// The photos for each core that are labelled before they are drawn.
@@ -106,7 +106,7 @@ impl FolderRun {
             results.skip(path, error);
         }
         for batch in self.found.photos.chunks(BATCH_PER_CORE * rayon::current_num_threads()) {
-            let outcomes = each(labeller.matcher.model.backbone.device(), batch, |path| {
+            let outcomes = in_parallel(batch, |path| {
                 if stop.load(Ordering::Relaxed) {
                     return Ok(Outcome::NotReached);
                 }
