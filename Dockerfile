@@ -3,7 +3,7 @@
 #
 # The legacy builder builds every stage above its target, so the CPU's stages come first.
 
-ARG RUST_IMAGE=rust:1.95-slim-bookworm
+ARG RUST_IMAGE=rust:1.100-slim-bookworm
 ARG BASE_IMAGE=debian:bookworm-slim
 ARG CUDA_BUILD_IMAGE=nvidia/cuda:13.0.1-cudnn-devel-ubuntu24.04
 ARG CUDA_BASE_IMAGE=nvidia/cuda:13.0.1-cudnn-runtime-ubuntu24.04

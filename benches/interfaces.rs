@@ -18,7 +18,7 @@ use edsgm::matching::{MatchOptions, Matcher, Pair};
 use edsgm::scene::{Limits, Overview, Photo, Point, Scene};
 use edsgm::store::{DEFAULT_MODEL, Runtime};
 use proto::matcher_client::MatcherClient;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
 use reqwest::blocking::multipart::{Form, Part};
 use reqwest::blocking::{Client, RequestBuilder};
@@ -51,7 +51,7 @@ fn main() -> Result<()> {
         Matcher::load(DEFAULT_MODEL, &Runtime::default())?,
     );
     let (url, mut rng) =
-        (format!("http://{}", server.address), rand_chacha::ChaCha8Rng::seed_from_u64(0));
+        (format!("http://{}", server.address), rand::rngs::ChaCha8Rng::seed_from_u64(0));
     let pairs = ["jpg", "png"]
         .into_iter()
         .flat_map(|format| [3, 30, 300, 2048].map(|count| ("match", Call::Match, format, count)));

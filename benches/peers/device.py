@@ -57,7 +57,7 @@ class Bench:
         self.timings = [timing for timing in report["timings"] if timing["keypoints"] == 10]
         for timing in report["timings"]:
             what = "worker: {model}, {precision}, {pairs} pairs of {keypoints} keypoints".format(**timing)
-            yield what, "{milliseconds:.2f} ms".format(**timing), "backbone {backbone_milliseconds:.2f} ms".format(**timing)
+            yield what, f"{timing['milliseconds']:.2f} ms", f"backbone {timing['backbone_milliseconds']:.2f} ms"
 
     def accuracy(self) -> Iterator[Row]:
         def mean(data: Path, device: str, precision: str) -> float:
@@ -104,7 +104,7 @@ class Bench:
             ours = {precision: measure(partial(edsgm, precision), 1) for precision in PRECISIONS}
             peers = {replicas: measure(partial(pytorch, replicas), replicas) for replicas in self.arguments.replicas}
         for replicas, (rate, milliseconds) in peers.items():
-            yield f"POST /match, PyTorch in {replicas} processes", "", f"{rate:.4g} pairs/s; alone {milliseconds:.2f} ms"
+            yield f"POST /match, {replicas} × PyTorch", "", f"{rate:.4g} pairs/s; alone {milliseconds:.2f} ms"
         rates = {precision: rate for precision, (rate, _) in ours.items()}
         yield from beside("POST /match", rates, max(rate for rate, _ in peers.values()))
         for precision, (_, milliseconds) in ours.items():

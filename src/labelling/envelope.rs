@@ -24,12 +24,12 @@ pub enum Refusal {
 
 impl Envelope {
     pub fn seal(&self, value: &impl Serialize) -> Result<Vec<u8>> {
-        let failed = |cause: postcard::Error| Error::Compute(cause.to_string());
+        let failed = |cause: postcard::SerializerError<_, _>| Error::Compute(cause.to_string());
         let mut bytes =
             [self.signature, &self.version.to_le_bytes(), &[0; CHECKSUM_LENGTH]].concat();
         let header_length = bytes.len();
-        bytes.reserve_exact(postcard::experimental::serialized_size(value).map_err(failed)?);
-        let mut bytes = postcard::to_extend(value, bytes).map_err(failed)?;
+        bytes.reserve_exact(postcard::serialized_size(value).map_err(failed)?);
+        postcard::to_extend(value, &mut bytes).map_err(failed)?;
         let (header, body) = bytes.split_at_mut(header_length);
         header[header_length - CHECKSUM_LENGTH..].copy_from_slice(&Sha256::digest(body));
         Ok(bytes)

@@ -161,7 +161,7 @@ impl Solver {
 
 #[cfg(test)]
 mod tests {
-    use rand::{Rng, SeedableRng};
+    use rand::{RngExt, SeedableRng};
 
     use super::*;
 
@@ -177,7 +177,7 @@ mod tests {
 
     #[test]
     fn agrees_with_brute_force() {
-        let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(1);
+        let mut rng = rand::rngs::ChaCha8Rng::seed_from_u64(1);
         for _ in 0..400 {
             let rows = rng.random_range(1..=6usize);
             let columns = rng.random_range(1..=6usize);
@@ -202,7 +202,7 @@ mod tests {
 
     #[test]
     fn agrees_with_the_port_of_scipys_solver_even_on_ties() {
-        let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(2);
+        let mut rng = rand::rngs::ChaCha8Rng::seed_from_u64(2);
         for levels in [1, 3, 1_000_000].repeat(20) {
             let rows = rng.random_range(1..60usize);
             let columns = rng.random_range(1..60usize);

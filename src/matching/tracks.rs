@@ -202,7 +202,7 @@ impl<'a> Partition<'a> {
 
 #[cfg(test)]
 mod tests {
-    use rand::{Rng, SeedableRng};
+    use rand::{RngExt, SeedableRng};
 
     use super::*;
 
@@ -232,7 +232,7 @@ mod tests {
 
     #[test]
     fn no_keypoint_is_ever_in_two_tracks() -> Result<()> {
-        let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(0);
+        let mut rng = rand::rngs::ChaCha8Rng::seed_from_u64(0);
         for _ in 0..100 {
             let counts: Vec<usize> = (0..5).map(|_| rng.random_range(1..5)).collect();
             let mut links = Links::new(counts.clone());

@@ -1,12 +1,12 @@
 //! Random inputs and an error measure, for comparing a kernel with its plain form.
 
 use candle_core::{Device, Result, Shape, Tensor};
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 
 /// Seeded values in -1..1.
 pub fn random(seed: u64, shape: impl Into<Shape>) -> Result<Tensor> {
     let shape = shape.into();
-    let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(seed);
+    let mut rng = rand::rngs::ChaCha8Rng::seed_from_u64(seed);
     let values = (0..shape.elem_count()).map(|_| rng.random_range(-1f32..1.0));
     Tensor::from_vec(values.collect(), shape, &Device::Cpu)
 }

@@ -53,7 +53,7 @@ impl Graph {
         let points: Vec<Point> = distinct.iter().map(|&node| self.in_crop[node]).collect();
         let triangles = triangles(&points);
         let mut joined = vec![triangles.is_empty(); n * n];
-        for triangle in triangles.chunks_exact(3) {
+        for triangle in triangles.as_chunks::<3>().0 {
             for a in triangle {
                 for b in triangle {
                     joined[distinct[*a] * n + distinct[*b]] = true;
@@ -125,7 +125,7 @@ mod tests {
             (0..20).map(|i| [(i % 5) as f32 * 7.0, (i / 5) as f32 * 3.0]).collect();
         let first = graph(&points);
         for seed in 0..20 {
-            points.shuffle(&mut rand_chacha::ChaCha8Rng::seed_from_u64(seed));
+            points.shuffle(&mut rand::rngs::ChaCha8Rng::seed_from_u64(seed));
             let other = graph(&points);
             assert_eq!((&other.in_crop, &other.shape), (&first.in_crop, &first.shape));
             assert_eq!(other.adjacency(), first.adjacency());

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use image::imageops;
-use rand::Rng;
+use rand::RngExt;
 use rand::seq::IndexedRandom;
 
 use super::dataset::{Dataset, Object};
@@ -49,7 +49,7 @@ pub fn calibrate(
         let own = Vec::from_iter(own.filter(|object| !drawn.has_photo_of(object)));
         let others = datasets.iter().flat_map(|dataset| &dataset.objects);
         let others = Vec::from_iter(others.filter(|object| !object.is_category(category)));
-        let mut targets = Vec::from_iter(own.choose_multiple(rng, PLAIN + COVERED).copied());
+        let mut targets = Vec::from_iter(own.sample(rng, PLAIN + COVERED).copied());
         targets.push(drawn.sources[0]);
         let mut trials = Vec::new();
         for (nth, object) in targets.iter().enumerate() {
@@ -78,7 +78,7 @@ fn labelled_target(
     drawn: &Drawn,
     object: &Object,
     cover: Option<&Object>,
-    rng: &mut impl Rng,
+    rng: &mut impl RngExt,
 ) -> Result<Trial> {
     let limits = Limits::default();
     let mut photo = Photo::read(&object.photo, &limits)?;

@@ -13,7 +13,7 @@ mod view;
 mod warp;
 
 use rand::SeedableRng;
-use rand_chacha::ChaCha8Rng;
+use rand::rngs::ChaCha8Rng;
 use sha2::{Digest, Sha256};
 
 /// A separate random generator for each purpose and index. So no draw depends on how many came

@@ -6,7 +6,7 @@ use edsgm::matching::{MatchOptions, Matcher, Pair};
 use edsgm::scene::{Limits, Photo, Point, Scene};
 use edsgm::store::{DEFAULT_MODEL, Runtime};
 use image::DynamicImage;
-use rand::Rng;
+use rand::RngExt;
 use serde_json::{Value, json};
 
 pub use crate::data::{encode, rng, toy_coco, toy_photo, write};

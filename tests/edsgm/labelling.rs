@@ -6,7 +6,7 @@ use edsgm::matching::Matcher;
 use edsgm::scene::{Limits, Overview, Photo, Point, distance};
 use edsgm::{Error, Fault};
 use image::{DynamicImage, ImageFormat, Rgb, RgbImage, imageops};
-use rand::Rng;
+use rand::RngExt;
 use sha2::{Digest, Sha256};
 
 use crate::fixtures::{Example, MATCHER, TRUTH, encode, examples, rng, write};

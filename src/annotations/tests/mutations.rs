@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
+use rand::rngs::ChaCha8Rng;
 use rand::seq::IndexedRandom;
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
 
 use super::Project;
 use crate::annotations::{LabelFile, to_coco};

@@ -164,7 +164,7 @@ fn bicubic_weights(grid: usize) -> Vec<f32> {
         }
     };
     let mut weights = vec![0.0; grid * TRAINED_GRID];
-    for (cell, row) in weights.chunks_exact_mut(TRAINED_GRID).enumerate() {
+    for (cell, row) in weights.as_chunks_mut::<TRAINED_GRID>().0.iter_mut().enumerate() {
         let centre = (cell as f32 + 0.5) * TRAINED_GRID as f32 / grid as f32 - 0.5;
         for tap in [-1.0, 0.0, 1.0, 2.0].map(|offset| centre.floor() + offset) {
             row[(tap as usize).min(TRAINED_GRID - 1)] += kernel((tap - centre).abs());

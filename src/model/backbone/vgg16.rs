@@ -80,8 +80,8 @@ impl Network for Vgg16 {
     }
 
     fn reload_from(&mut self, first: usize, vb: &VarBuilder) -> Result<()> {
-        for position in first..LAYERS.len() {
-            self.layers[position] = layer(position, vb, &Arithmetic::F32)?;
+        for (position, conv) in self.layers.iter_mut().enumerate().skip(first) {
+            *conv = layer(position, vb, &Arithmetic::F32)?;
         }
         Ok(())
     }

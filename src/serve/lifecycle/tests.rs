@@ -232,7 +232,7 @@ fn sharing_the_heads_work_as_on_a_gpu_changes_no_answer() {
         let load: Loader = Arc::new(move |config| {
             let load = || Matcher::load(&config.model, &config.runtime.runtime());
             let mut matcher = load()?;
-            matcher.model.gpu_head = Some(load()?.model.head).filter(|_| has_second_head);
+            matcher.model.gpu_head = has_second_head.then_some(load()?.model.head);
             Ok(Box::new(CheckedMatcher::new(matcher, config)?))
         });
         let flags = ["--device", "cpu", "--max-batch", "2", "--max-keypoints", "200"];

@@ -157,7 +157,7 @@ pub fn evaluate_labelling(
             let others = members.iter().map(|&index| &targets.objects[index]);
             let others = Vec::from_iter(others.filter(|object| !drawn.has_photo_of(object)));
             let rng = &mut generator(settings.seed, name, draw);
-            let chosen = Vec::from_iter(others.choose_multiple(rng, settings.pairs));
+            let chosen = Vec::from_iter(others.sample(rng, settings.pairs));
             let start = Instant::now();
             judged.extend(in_parallel(&chosen, |target| drawn.judge(matcher, target))?);
             labelling_time += start.elapsed().as_secs_f64();

@@ -3,7 +3,7 @@
 use std::f32::consts::TAU;
 
 use anyhow::Result;
-use rand::Rng;
+use rand::RngExt;
 use serde::Serialize;
 
 use super::corners;
@@ -63,7 +63,7 @@ impl Protocol {
         object: &Object,
         bounds: Rect,
         shared: &[u32],
-        rng: &mut impl Rng,
+        rng: &mut impl RngExt,
     ) -> Result<Presented> {
         let keypoints = object.keypoints.iter();
         let kept =
@@ -87,7 +87,7 @@ impl Protocol {
     }
 
     /// Rotates or mirrors a pair's target, in the protocols that do.
-    pub(super) fn transform_target(self, target: Presented, rng: &mut impl Rng) -> Presented {
+    pub(super) fn transform_target(self, target: Presented, rng: &mut impl RngExt) -> Presented {
         let centre = target.view.crop.absolute([0.5; 2]);
         match self {
             Self::Turned => {
@@ -122,7 +122,7 @@ impl Presented {
 
 /// The pair of [`Protocol::Warped`], unless the photo fails. The warp moves each of the photo's
 /// corners by 10 to 20% of its side, in any direction.
-pub(super) fn warped_pair(object: &Object, rng: &mut impl Rng) -> Option<[Presented; 2]> {
+pub(super) fn warped_pair(object: &Object, rng: &mut impl RngExt) -> Option<[Presented; 2]> {
     object.with_photo_or_skip(|photo| {
         let bounds = photo.bounds();
         let [width, height] = bounds.size();

@@ -37,7 +37,7 @@ pub fn evaluate_sets(
         let mut sets = Vec::new();
         for _ in 0..set_count {
             let mut set = Vec::new();
-            for &index in members.choose_multiple(rng, SET_SIZE) {
+            for &index in members.sample(rng, SET_SIZE) {
                 set.extend(trials.add_object(dataset, index, rng)?);
             }
             sets.push(set);

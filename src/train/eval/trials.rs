@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
-use rand::Rng;
+use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
 
 use super::protocol::{Presented, warped_pair};
@@ -54,7 +54,7 @@ impl Trials {
         let Some(&first) = members.first() else { return Ok(trials) };
         let rng = &mut generator(settings.seed, &dataset.objects[first].category, 0);
         if protocol == Protocol::Warped {
-            for &index in members.choose_multiple(rng, settings.pairs) {
+            for &index in members.sample(rng, settings.pairs) {
                 if let Some(pair) = warped_pair(&dataset.objects[index], rng)
                     && pair[0].points.len() >= LEAST_SHARED
                 {
@@ -81,7 +81,7 @@ impl Trials {
         &mut self,
         dataset: &Dataset,
         index: usize,
-        rng: &mut impl Rng,
+        rng: &mut impl RngExt,
     ) -> Result<Option<SamplePoints>> {
         let Some(bounds) = bounds_of(dataset, index) else { return Ok(None) };
         let presented = Protocol::AllLabelled.present(&dataset.objects[index], bounds, &[], rng)?;
@@ -98,7 +98,7 @@ impl Trials {
         dataset: &Dataset,
         objects: [usize; 2],
         mut pair: [Presented; 2],
-        rng: &mut impl Rng,
+        rng: &mut impl RngExt,
     ) {
         pair.iter_mut().for_each(|presented| presented.points.shuffle(rng));
         let [source, target] = &pair;
@@ -144,7 +144,7 @@ fn choose_pairs(
     dataset: &Dataset,
     members: &[usize],
     most: usize,
-    rng: &mut impl Rng,
+    rng: &mut impl RngExt,
 ) -> Vec<[usize; 2]> {
     let usable = |&[a, b]: &[usize; 2]| {
         dataset.objects[a].shared_labels(&dataset.objects[b]).len() >= LEAST_SHARED

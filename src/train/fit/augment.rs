@@ -3,7 +3,7 @@
 use std::array::from_fn;
 use std::collections::BTreeMap;
 
-use rand::Rng;
+use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_distr::StandardNormal;
 
@@ -145,7 +145,7 @@ impl TrainingObject {
         warp: Warp,
         quad: [Point; 4],
         config: &ViewConfig,
-        rng: &mut impl Rng,
+        rng: &mut impl RngExt,
     ) -> Rect {
         let mut points =
             Vec::from_iter(self.object.points().into_iter().map(|point| warp.apply(point)));
@@ -158,7 +158,7 @@ impl TrainingObject {
             let all = points.len();
             let count =
                 if rng.random_bool(0.4) { rng.random_range(all.div_ceil(2)..=all) } else { all };
-            Rect::around(&Vec::from_iter(points.choose_multiple(rng, count).copied()), canvas)
+            Rect::around(&Vec::from_iter(points.sample(rng, count).copied()), canvas)
         } else {
             // A rotated object's box is at least the extent of the rotated frame's edge midpoints, and
             // at most the extent of its corners.

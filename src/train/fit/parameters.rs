@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use candle_core::{DType, Device, Result, Shape, Tensor, Var, bail};
 use candle_nn::var_builder::SimpleBackend;
 use candle_nn::{Init, VarBuilder};
-use rand::Rng;
+use rand::RngExt;
 
 use crate::store::{BACKBONE_PREFIX, BackboneWeights};
 use crate::train::generator;

@@ -1,7 +1,7 @@
 //! Drawing training pairs.
 
 use anyhow::{Context, Result};
-use rand::Rng;
+use rand::RngExt;
 use rand::distr::weighted::WeightedIndex;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use rand_distr::StandardNormal;
@@ -74,7 +74,7 @@ impl<'a> Sampler<'a> {
         Ok(Self { data, weights: WeightedIndex::new(sizes.map(f64::sqrt))?, config })
     }
 
-    pub fn step_kind(&self, rng: &mut impl Rng) -> StepKind {
+    pub fn step_kind(&self, rng: &mut impl RngExt) -> StepKind {
         let FitConfig { model, pairs, views, .. } = self.config;
         StepKind {
             allow_unmatched: rng.random_bool(pairs.unmatched) && model.learns_unmatched(),
@@ -83,7 +83,7 @@ impl<'a> Sampler<'a> {
     }
 
     /// A pair whose first graph has no more nodes than its second.
-    pub fn pair(&self, kind: StepKind, rng: &mut impl Rng) -> Result<[TrainingGraph; 2]> {
+    pub fn pair(&self, kind: StepKind, rng: &mut impl RngExt) -> Result<[TrainingGraph; 2]> {
         (0..ATTEMPTS).find_map(|_| self.try_pair(kind, rng)).with_context(|| {
             format!(
                 "hardly any two objects of one category share {LEAST_SHARED} keypoints; `inspect` shows what was read"
@@ -112,16 +112,13 @@ impl<'a> Sampler<'a> {
         Search { candidates: TrainingGraph { rows, labels: Vec::new(), graph, ..*target }, truth }
     }
 
-    fn try_pair(&self, kind: StepKind, rng: &mut impl Rng) -> Option<[TrainingGraph; 2]> {
+    fn try_pair(&self, kind: StepKind, rng: &mut impl RngExt) -> Option<[TrainingGraph; 2]> {
         let FitConfig { views, pairs, .. } = self.config;
         let Category { members, either_way } = &self.data.categories[rng.sample(&self.weights)];
         // Some sparse pairs also show one photo twice, as two frames of a video would.
         let one_photo = kind.dense || members.len() == 1 || rng.random_bool(pairs.dense / 2.0);
-        let objects: [usize; 2] = if one_photo {
-            [*members.choose(rng)?; 2]
-        } else {
-            members.choose_multiple_array(rng)?
-        };
+        let objects: [usize; 2] =
+            if one_photo { [*members.choose(rng)?; 2] } else { members.sample_array(rng)? };
         let first_view = rng.random_range(0..views.count);
         let is_mirrored = |view| TrainingObject::is_mirrored(view, views);
         let can_pair = |&view: &usize| *either_way || is_mirrored(view) == is_mirrored(first_view);
@@ -162,7 +159,7 @@ impl<'a> Sampler<'a> {
         shared: &[u32],
         correspondence: Correspondence,
         kind: StepKind,
-        rng: &mut impl Rng,
+        rng: &mut impl RngExt,
     ) -> Option<[Vec<u32>; 2]> {
         let pairs = &self.config.pairs;
         let mut kept = [shared.to_vec(), shared.to_vec()];
@@ -194,7 +191,7 @@ impl<'a> Sampler<'a> {
             }
             let count = if add_outliers { rng.random_range(0..=pairs.outliers) } else { 0 };
             let extra_points = unshared.filter(|label| *label >= FIRST_EXTRA);
-            kept[side].extend(extra_points.choose_multiple(rng, count));
+            kept[side].extend(extra_points.sample(rng, count));
         }
         kept.iter().all(|labels| !labels.is_empty()).then_some(kept)
     }
@@ -205,7 +202,7 @@ fn shared_labels(
     [first, second]: &[Augmented; 2],
     correspondence: Correspondence,
     kind: StepKind,
-    rng: &mut impl Rng,
+    rng: &mut impl RngExt,
 ) -> Option<Vec<u32>> {
     let first_excluded = match correspondence {
         Correspondence::Keypoints => FIRST_BETWEEN,
@@ -222,7 +219,7 @@ fn shared_labels(
     }
     // Use a subset of the points, about as large as the number of keypoints on a labelled object.
     let count = rng.random_range(LEAST_SHARED..=14);
-    Some(shared.choose_multiple(rng, count).copied().collect())
+    Some(shared.sample(rng, count).copied().collect())
 }
 
 /// The graph of some of a view's points, after noise on their positions and perhaps a bend. A bend
@@ -232,7 +229,7 @@ fn perturbed_graph(
     rows: &[usize],
     jitter: f32,
     bend_degrees: f32,
-    rng: &mut impl Rng,
+    rng: &mut impl RngExt,
 ) -> Graph {
     let deviation = jitter * shown.view.crop.longest_side();
     let jittered = |&row: &usize| {

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use candle_core::backprop::GradStore;
 use candle_core::{Device, Shape, Tensor};
-use rand::Rng;
+use rand::RngExt;
 
 use super::config::FitConfig;
 use super::loss::{location_loss, permutation_loss};
@@ -69,7 +69,7 @@ impl Stepper<'_> {
         model: &Model,
         kind: StepKind,
         count: usize,
-        rng: &mut impl Rng,
+        rng: &mut impl RngExt,
     ) -> Result<Vec<TrainingPair>> {
         for _ in 0..BATCH_ATTEMPTS {
             let drawn =
@@ -97,7 +97,7 @@ impl Stepper<'_> {
         model: &Model,
         kind: StepKind,
         pairs: &[TrainingPair],
-        rng: &mut impl Rng,
+        rng: &mut impl RngExt,
     ) -> Result<Tensor> {
         let graphs = pairs.iter().map(|TrainingPair { graphs, features }| {
             [0, 1].map(|side| AttributedGraph {
@@ -129,7 +129,7 @@ impl Stepper<'_> {
         model: &Model,
         locator: &Locator,
         pair: &TrainingPair,
-        rng: &mut impl Rng,
+        rng: &mut impl RngExt,
     ) -> Result<Option<Tensor>> {
         let [source, target] = &pair.graphs;
         let Search { candidates, truth } = self.sampler.search(source, target);
@@ -149,7 +149,7 @@ impl Stepper<'_> {
     }
 
     /// Inverted dropout, from one random byte for each element.
-    fn dropout_mask(&self, shape: &Shape, rng: &mut impl Rng) -> Result<Option<Tensor>> {
+    fn dropout_mask(&self, shape: &Shape, rng: &mut impl RngExt) -> Result<Option<Tensor>> {
         let dropout = self.config.training.dropout;
         if dropout == 0.0 {
             return Ok(None);
