@@ -89,13 +89,18 @@ impl Choices {
         Ok(Self { likely, reach })
     }
 
-    /// Adds to each cell's logit the log of the probability that the head gives to places near it.
+    /// The probability that the head gives to places near `position`.
+    pub fn support(&self, keypoint: usize, position: Vec2) -> f32 {
+        let near = self.likely[keypoint].iter().map(|(place, probability)| {
+            probability * (-0.5 * place.distance_squared(position) / self.reach.powi(2)).exp()
+        });
+        near.sum()
+    }
+
+    /// Adds to each cell's logit the log of its support.
     pub fn add_support(&self, keypoint: usize, cells: &[Vec2], logits: &mut [f32]) {
-        for (logit, cell) in logits.iter_mut().zip(cells) {
-            let near = self.likely[keypoint].iter().map(|(place, probability)| {
-                probability * (-0.5 * place.distance_squared(*cell) / self.reach.powi(2)).exp()
-            });
-            *logit += (1.0 + near.sum::<f32>() / LEAST_SUPPORT).ln();
+        for (logit, &cell) in logits.iter_mut().zip(cells) {
+            *logit += (1.0 + self.support(keypoint, cell) / LEAST_SUPPORT).ln();
         }
     }
 }

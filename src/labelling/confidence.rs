@@ -1,9 +1,11 @@
 //! How likely a found keypoint is right: a logistic regression on the signs that the search left.
 
 use faer::Mat;
+use glam::{Affine2, Vec2};
 use serde::{Deserialize, Serialize};
 
 use super::finder::Finder;
+use super::geometry::scale_of;
 use super::matrix::{Matrix, solve_ridge};
 use super::shape::Shape;
 use super::sighting::Sighted;
@@ -12,6 +14,10 @@ use crate::model::{CONFIDENCE_TERMS, ConfidenceWeights};
 
 /// A keypoint is right within this share of the longer side of the true keypoints' extent.
 pub const TOLERANCE: f32 = 0.1;
+/// Keypoints closer than this, in object space, count as being in one place.
+const LEAST_GAP: f32 = 0.03;
+/// Stands for the matching head's support where the head has not run.
+const USUAL_SUPPORT: f32 = 0.7;
 const NEWTON_STEPS: usize = 30;
 
 /// The regression's inputs for one keypoint. Each varies by about 1 between right and wrong ones.
@@ -25,36 +31,58 @@ pub struct Outcome {
     pub weight: f32,
 }
 
-/// For each keypoint that some source has, its signs from two close views of an object `size` across.
+/// For each keypoint that some source has, its signs from two close views of an object at `pose`.
 pub fn signs(
     finder: &Finder,
-    first: &[Sighted],
-    second: &[Sighted],
-    size: f32,
+    guides: &[usize],
+    [first, second]: [&[Sighted]; 2],
+    pose: Affine2,
 ) -> Vec<Option<Signs>> {
     let shape = &finder.shape;
     let mean_heat = mean_over(shape, second, |seen| seen.heat);
+    let least_heat = guides.iter().map(|&guide| second[guide].heat).fold(1.0, f32::min);
     let mean_similarity = mean_over(shape, second, |seen| seen.similarity);
+    let to_object = pose.inverse();
+    let placed =
+        Vec::from_iter(second.iter().map(|seen| to_object.transform_point2(seen.position)));
+    let warmth = |heat: f32| 2.0 * heat.clamp(0.0, 1.0).sqrt() - 1.0;
     let log_distance = |distance: f32| 0.5 * (distance / 0.05 + 0.3).ln();
-    let of_keypoint = |((first, second), &presence): ((&Sighted, &Sighted), &f32)| {
+    // The head judges only the guides, so every keypoint shares the verdict on the nearest one.
+    let support = |keypoint: usize| {
+        let distance = |guide: usize| shape.keypoints[guide].distance(shape.keypoints[keypoint]);
+        let nearest = guides.iter().min_by(|&&a, &&b| distance(a).total_cmp(&distance(b)));
+        nearest.and_then(|&guide| second[guide].support).unwrap_or(USUAL_SUPPORT)
+    };
+    let of_keypoint = |(keypoint, (first, second)): (usize, (&Sighted, &Sighted))| {
+        let presence = shape.presence[keypoint];
         (presence > 0.0).then(|| {
             Signs([
                 1.0,
-                2.0 * (0.5 * (first.heat + second.heat)).clamp(0.0, 1.0).sqrt() - 1.0,
-                2.0 * mean_heat.clamp(0.0, 1.0).sqrt() - 1.0,
+                warmth(0.5 * (first.heat + second.heat)),
+                warmth(mean_heat),
                 4.0 * (second.similarity - 0.7),
                 4.0 * (mean_similarity - 0.7),
                 second.share - 0.5,
                 log_distance(second.deviation),
                 log_distance(second.neighbour_misfit),
-                log_distance(first.position.distance(second.position) / size),
+                log_distance(first.position.distance(second.position) / scale_of(pose)),
+                crowding(keypoint, guides, &shape.keypoints, &placed),
+                support(keypoint) - USUAL_SUPPORT,
+                warmth(least_heat),
                 presence.ln(),
                 1.0 / finder.source_count as f32,
                 0.0,
             ])
         })
     };
-    first.iter().zip(second).zip(&shape.presence).map(of_keypoint).collect()
+    first.iter().zip(second).enumerate().map(of_keypoint).collect()
+}
+
+/// The logarithm of the most by which a keypoint has come nearer to a guide than it is in the mean
+/// shape. Hidden keypoints pile up at the edge of what hides them.
+fn crowding(keypoint: usize, guides: &[usize], mean: &[Vec2], placed: &[Vec2]) -> f32 {
+    let gap = |points: &[Vec2], guide: usize| points[keypoint].distance(points[guide]) + LEAST_GAP;
+    guides.iter().map(|&guide| gap(mean, guide) / gap(placed, guide)).fold(1.0, f32::max).ln()
 }
 
 /// The mean over the keypoints, each counting as often as the sources have it.

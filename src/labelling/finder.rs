@@ -129,7 +129,8 @@ impl Finder {
 
         let pose = second.pose;
         let picture = &search.picture;
-        let signs = confidence::signs(self, &first.keypoints, &second.keypoints, scale_of(pose));
+        let signs =
+            confidence::signs(self, &search.guides, [&first.keypoints, &second.keypoints], pose);
         let found = signs.into_par_iter().enumerate().map(|(keypoint, signs)| {
             let Some(signs) = signs else {
                 return Found { path: [second.keypoints[twins[keypoint]].position; _], signs };

@@ -44,6 +44,8 @@ pub struct Sighted {
     pub deviation: f32,
     /// How badly the neighbours agree among themselves, in object space.
     pub neighbour_misfit: f32,
+    /// The matching head's probability for this position, if the head ran. Only guides get any.
+    pub support: Option<f32>,
 }
 
 /// A view's evidence, read for the object at one pose.
@@ -155,6 +157,7 @@ impl<'a> Sighting<'a> {
             share: evidence.share_near(keypoint, peak),
             deviation: seen.distance(expected) * scale_of(self.to_object),
             neighbour_misfit: expectation.variance.sqrt(),
+            support: choices.map(|choices| choices.support(keypoint, seen)),
         }
     }
 }

@@ -23,7 +23,7 @@ pub struct ModelConfig {
 }
 
 /// The number of terms in labelling's confidence.
-pub const CONFIDENCE_TERMS: usize = 12;
+pub const CONFIDENCE_TERMS: usize = 15;
 pub type ConfidenceWeights = [f32; CONFIDENCE_TERMS];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,7 +80,8 @@ impl Default for ModelConfig {
             calibration: Calibration::default(),
             // Fitted to DINOv2-small with a locator, for a model that has not been calibrated.
             label_confidence: [
-                -0.09, 1.34, 0.74, 0.58, 1.07, 2.3, -0.32, -1.34, -0.17, 0.88, -0.27, 0.2,
+                0.83, 1.08, -0.28, 0.63, 0.85, 1.5, 0.02, -1.02, -0.33, -0.52, 2.13, 1.09, 0.58,
+                -0.02, 0.45,
             ],
         }
     }
