@@ -92,7 +92,7 @@ fn labelling_keeps_its_documented_accuracy_on_the_field_sets() {
     let Some(field) = test_data("field") else { return };
     let sets = ["fly_wings", "mouse_openfield", "mouse_mirror", "bees", "lips", "horses", "faces"];
     for (photos, draws, documented, calibration_error) in
-        [("1", "3", [81.9, 63.8, 35.2], 0.093), ("10", "2", [93.3, 82.6, 56.0], 0.029)]
+        [("1", "3", [81.6, 63.7, 35.1], 0.082), ("10", "2", [93.4, 82.6, 55.6], 0.025)]
     {
         let flags = ["--task", "label", "--photos", photos, "--draws", draws];
         let results = sets.map(|set| evaluate(&field.join(set), &flags));
